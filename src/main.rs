@@ -1,0 +1,9 @@
+//! notafter keeps a fleet of Kubernetes clusters from being taken down by an expired certificate.
+
+mod cli;
+mod rfc3339;
+mod wire;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}
