@@ -1,6 +1,7 @@
 //! notafter keeps a fleet of Kubernetes clusters from being taken down by an expired certificate.
 
 mod cli;
+mod input;
 mod rfc3339;
 mod wire;
 
