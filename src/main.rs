@@ -2,6 +2,7 @@
 
 mod cli;
 mod input;
+mod management;
 mod rfc3339;
 mod wire;
 

@@ -1,0 +1,84 @@
+//! The management cluster: the Kubernetes cluster that the controller itself runs in.
+
+use std::{env, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use kube::{
+    Client, Config,
+    client::ClientBuilder,
+    config::{KubeConfigOptions, KubeconfigError},
+};
+use notafter_actors::text;
+use tower::timeout::TimeoutLayer;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Until a response begins. That suits watches too, whose headers come at once.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Between two reads of a response: just over the 290 s for which a watch may be silent.
+const READ_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Clone)]
+pub struct Management {
+    /// Never retries a request: each caller has a backoff or a deadline of its own.
+    pub client: Client,
+    /// The namespace that we run in.
+    pub namespace: String,
+}
+
+impl Management {
+    /// Uses the pod's service account, else `KUBECONFIG`. Sends no request, so an API server that
+    /// is down doesn't stop us from starting. `feature` names the setting that needs the cluster.
+    pub async fn connect(feature: &str) -> anyhow::Result<Self> {
+        let connected = async { Self::new(load_config().await?) };
+        connected.await.with_context(|| format!("{feature} needs a management cluster"))
+    }
+
+    fn new(mut config: Config) -> anyhow::Result<Self> {
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.read_timeout = Some(READ_TIMEOUT);
+        config.reset_reader_on_write = true;
+        config.default_retry = false;
+        let namespace =
+            variable("POD_NAMESPACE").unwrap_or_else(|| config.default_namespace.clone());
+        let builder = ClientBuilder::try_from(config)
+            .map_err(|error| anyhow!("its credentials can't be used: {}", describe(&error)))?;
+        let client = builder.with_layer(&TimeoutLayer::new(RESPONSE_TIMEOUT)).build();
+        Ok(Self { client, namespace })
+    }
+}
+
+/// There is no fallback to ~/.kube/config: whatever cluster a person last used is no safe guess
+/// for a controller that writes.
+async fn load_config() -> anyhow::Result<Config> {
+    let in_cluster = variable("KUBERNETES_SERVICE_HOST").map(|_| Config::incluster());
+    match (in_cluster, variable("KUBECONFIG")) {
+        (Some(Ok(config)), _) => Ok(config),
+        (_, Some(path)) => {
+            Config::from_kubeconfig(&KubeConfigOptions::default()).await.map_err(|error| {
+                let cause = match error {
+                    // The parser's message quotes the file, which holds keys and tokens.
+                    KubeconfigError::Parse(_) => "it is not a valid kubeconfig".to_owned(),
+                    error => text::error_chain(&error),
+                };
+                anyhow!("cannot use KUBECONFIG={path}: {cause}")
+            })
+        }
+        (Some(Err(error)), None) => bail!(
+            "cannot use this pod's service account ({}): mount its token, or set KUBECONFIG",
+            text::error_chain(&error)
+        ),
+        (None, None) => bail!("this is not a pod and KUBECONFIG is not set: set it"),
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// One clean line for a failed request. kube's own `Display` dumps the whole `Status`.
+pub fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => text::clean(status.message.trim()),
+        error => text::error_chain(error),
+    }
+}
