@@ -38,6 +38,25 @@ impl Credential {
         matches!(self, Self::KubeletClient | Self::KubeletServing)
     }
 
+    /// Whether `kubeadm certs renew` replaces it.
+    pub const fn is_renewable(self) -> bool {
+        use Credential::*;
+        self.is_for_etcd() && !matches!(self, EtcdCa | EtcdPeerCa)
+            || matches!(self, Apiserver | ApiserverKubeletClient | FrontProxyClient)
+            || matches!(self, Admin | ControllerManager | Scheduler | SuperAdmin)
+    }
+
+    pub const fn is_for_etcd(self) -> bool {
+        use Credential::*;
+        matches!(self, EtcdServer | EtcdPeer | EtcdHealthcheckClient | ApiserverEtcdClient)
+            || matches!(self, EtcdCa | EtcdPeerCa)
+    }
+
+    pub const fn is_ca(self) -> bool {
+        use Credential::*;
+        matches!(self, KubernetesCa | FrontProxyCa | EtcdCa | ClientCa | EtcdPeerCa)
+    }
+
     /// How many days before its expiry this credential needs attention.
     pub const fn warning_days(self, configured: u32) -> u32 {
         if self.is_self_rotating() { 7 } else { configured }
@@ -85,11 +104,32 @@ closed_set! {
     }
 }
 
+impl Reason {
+    pub const fn explanation(self) -> &'static str {
+        match self {
+            Self::NotFound => "there is no such file",
+            Self::PermissionDenied => "permission denied; run as root, with sudo or as UID 0",
+            Self::NotRegularFile => "it is not a regular file",
+            Self::TooLarge => "the file is over 1 MiB",
+            Self::Unreadable => "the file cannot be read",
+            Self::NoCertificate => "the file holds no certificate",
+            Self::MalformedCertificate => "a certificate in the file is damaged",
+            Self::MalformedKubeconfig => "it is not a kubeconfig with a current context and user",
+            Self::UnsupportedReference => "the kubeconfig points at a file that is not inspected",
+            Self::Other => "the agent gave a reason that this version does not know",
+        }
+    }
+}
+
 closed_set! {
     /// Something the agent decided about a node, which explains the credentials it reports.
     pub enum Note {
         KubeletSelfSigned = "kubelet_self_signed",
         ExternalEtcd = "external_etcd",
+        HostEtcd = "host_etcd",
+        KubeletEmbedsCertificate = "kubelet_embeds_certificate",
+        ServingCsrAwaited = "serving_csr_awaited",
+        OtherDatastore = "other_datastore",
     }
 }
 
@@ -102,6 +142,14 @@ impl Note {
             Self::ExternalEtcd => {
                 "the API server has a manifest and etcd has none, so etcd's credentials are optional"
             }
+            Self::HostEtcd => "etcd runs on the host, with its certificates in /etc/ssl/etcd/ssl",
+            Self::KubeletEmbedsCertificate => {
+                "kubelet.conf embeds a certificate, which the kubelet needs at its next restart"
+            }
+            Self::ServingCsrAwaited => {
+                "serverTLSBootstrap is on, but the kubelet has been issued no serving certificate"
+            }
+            Self::OtherDatastore => "there is no embedded etcd, so etcd's credentials are optional",
         }
     }
 }

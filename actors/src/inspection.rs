@@ -2,9 +2,11 @@
 
 use std::{fmt, str::FromStr};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     catalog::{Credential, Layout, Note, Reason},
-    closed_set, text,
+    closed_set, deserialize_from_str, text,
     time::Timestamp,
 };
 
@@ -38,15 +40,24 @@ impl fmt::Debug for Fingerprint {
     }
 }
 
+impl Serialize for Fingerprint {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+deserialize_from_str!(Fingerprint);
+
 /// All that is ever kept of a certificate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Certificate {
     /// Unix seconds. Not a calendar type, since X.509's "never" is past the end of most.
     pub not_after: i64,
     pub sha256: Fingerprint,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum State {
     Available(Certificate),
     Missing(Reason),
@@ -77,7 +88,7 @@ impl State {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub credential: Credential,
     pub required: bool,
@@ -93,7 +104,7 @@ impl Finding {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     /// `None` where the agent found no layout it knows, or named one that we don't.
     pub layout: Option<Layout>,
@@ -105,6 +116,18 @@ pub struct Report {
 impl Report {
     pub fn is_complete(&self) -> bool {
         !self.findings.iter().any(Finding::is_lacking)
+    }
+
+    pub fn finding(&self, credential: Credential) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.credential == credential)
+    }
+
+    pub fn certificates(&self) -> impl Iterator<Item = (Credential, &Certificate)> {
+        self.findings.iter().filter_map(|it| Some((it.credential, it.state.certificate()?)))
+    }
+
+    pub fn first_to_expire(&self) -> Option<(Credential, &Certificate)> {
+        self.certificates().min_by_key(|(_, certificate)| certificate.not_after)
     }
 }
 

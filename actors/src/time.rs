@@ -5,6 +5,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use serde::{Deserialize, Serialize};
+
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(60 * 60);
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -12,7 +14,7 @@ pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
 /// Microseconds since the Unix epoch: PostgreSQL's precision, so a stored time reads back equal.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Timestamp(i64);
 
 impl Timestamp {
@@ -71,6 +73,17 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> Timestamp {
         Timestamp::now()
+    }
+}
+
+/// Follows tokio's clock, so that a test which pauses it runs hours of schedule at once.
+#[cfg(test)]
+pub(crate) struct VirtualClock(pub tokio::time::Instant);
+
+#[cfg(test)]
+impl Clock for VirtualClock {
+    fn now(&self) -> Timestamp {
+        Timestamp::from_seconds(1_800_000_000) + self.0.elapsed()
     }
 }
 

@@ -1,0 +1,141 @@
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Action::*, *};
+use crate::{
+    maintenance::Maintenance,
+    model::RenewalMode,
+    time::{Clock, DAY, HOUR, MINUTE},
+    tree::fakes::{Agent, OPERATION_TIME, POLICY, World},
+};
+
+fn steps(world: &World) -> Vec<(String, Action)> {
+    let data = world.data.lock();
+    data.operations.iter().map(|(_, step, _)| (step.node.to_string(), step.action)).collect()
+}
+
+fn renewed(world: &World) -> Vec<String> {
+    steps(world).into_iter().map(|(node, _)| node).collect()
+}
+
+fn stored(world: &World) -> Maintenance {
+    world.data.lock().cluster.maintenance.clone()
+}
+
+/// The latest cycle's reason, and whether the cluster is locked.
+fn ending(world: &World) -> (Option<Reason>, bool) {
+    let stored = stored(world);
+    (stored.cycles[0].end.as_ref().map(|end| end.reason), stored.lock.is_some())
+}
+
+fn expires_in(world: &World, node: i64, days: u32) {
+    world.machine(node, |it| it.not_after = (world.clock.now() + DAY * days).seconds());
+}
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_are_due_or_owe_a_restart_go_one_at_a_time() {
+    let world = World::new(3);
+    [(1, 29), (2, 31), (3, 300)].map(|(node, days)| expires_in(&world, node, days));
+    world.machine(3, |it| it.restart_owed = true);
+    world.request(Request::default());
+    world.start(POLICY).await;
+    sleep(HOUR).await;
+    assert_eq!(renewed(&world), ["n1", "n3"]);
+    assert_eq!(ending(&world), (Some(Reason::Renewed), false));
+    let data = world.data.lock();
+    assert!(data.operations[1].2 - data.operations[0].2 >= OPERATION_TIME);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gate_stops_the_cycle_before_the_next_node() {
+    let etcd = |voters, healthy_voters, learners| Health {
+        etcd: Some(EtcdMembers { voters, healthy_voters, learners }),
+        failing: Vec::new(),
+    };
+    for (health, why) in [
+        (etcd(3, 2, 0), "n3: etcd can't lose a member"),
+        (etcd(3, 1, 0), "n3: etcd has no quorum"),
+        (etcd(3, 3, 1), "n3: etcd has a learner"),
+        (Health { failing: vec![(Component::Scheduler, "503".into())], etcd: None }, "n3: kube-sch"),
+    ] {
+        let world = World::new(3);
+        world.request(Request::default());
+        world.start(POLICY).await;
+        sleep(OPERATION_TIME / 2).await;
+        world.machine(3, |it| it.health = health);
+        sleep(MINUTE * 5).await;
+        assert_eq!(renewed(&world), ["n1"]);
+        assert_eq!(ending(&world), (Some(Reason::GateFailed), false));
+        assert!(stored(&world).cycles[0].end.as_ref().unwrap().detail.starts_with(why));
+    }
+    assert_eq!([etcd(1, 1, 0), etcd(3, 3, 0), etcd(5, 4, 0)].map(|it| it.gate()), [Ok(()), Ok(()), Ok(())]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rescue_passes_no_gate_and_restarts_every_etcd_before_the_rest() {
+    let world = World::new(3);
+    world.machine(1, |it| it.health.failing.push((Component::Etcd, "expired".into())));
+    world.request(Request { rescue: true, ..Request::default() });
+    world.start(POLICY).await;
+    sleep(HOUR).await;
+    let all = |action| ["n1", "n2", "n3"].map(|node| (node.to_owned(), action));
+    assert_eq!(steps(&world), [all(RenewOnly), all(RestartEtcd), all(RestartRest)].concat());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_restarted_at_any_moment_starts_no_second_operation() {
+    let world = World::new(3);
+    world.request(Request::default());
+    for _ in 0..100 {
+        let tree = world.start(POLICY).await;
+        sleep(Duration::from_secs(7)).await;
+        tree.shut_down(MINUTE).await;
+    }
+    assert_eq!(renewed(&world), ["n1", "n2", "n3"]);
+    assert_eq!(ending(&world), (Some(Reason::Renewed), false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_agent_that_goes_silent_leaves_the_cluster_locked() {
+    let world = World::new(3);
+    world.change(|data| data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now()));
+    world.start(POLICY).await;
+    sleep(HOUR * 12 + OPERATION_TIME / 2).await;
+    world.machine(1, |it| it.agent = Agent::Down);
+    sleep(HOUR * 13).await;
+    assert_eq!(renewed(&world), ["n1"]);
+    assert_eq!(ending(&world), (Some(Reason::Unconfirmed), true));
+    assert_eq!(stored(&world).cycles.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_confirmed_failure_frees_the_lock_and_is_retried_twice() {
+    let world = World::new(1);
+    world.machine(1, |it| it.agent = Agent::FailsOperations);
+    world.change(|data| data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now()));
+    world.start(POLICY).await;
+    sleep(HOUR * 24).await;
+    let data = &world.data.lock().operations.clone();
+    let hours: Vec<_> = data.iter().map(|it| (it.2 - world.clock.0).as_secs() / 3600).collect();
+    assert_eq!(hours, [12, 13, 14]);
+    assert_eq!(ending(&world), (Some(Reason::OperationFailed), false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scheduled_cycle_waits_for_room_and_a_refusal_fails_it() {
+    for (nodes, reason) in [(1, Reason::Unchanged), (2, Reason::TwoControlPlaneNodes)] {
+        let world = World::new(nodes);
+        expires_in(&world, 1, 300);
+        world.change(|data| {
+            data.no_room = true;
+            data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now());
+        });
+        world.start(POLICY).await;
+        sleep(HOUR * 13).await;
+        assert_eq!(stored(&world).cycles, []);
+        world.data.lock().no_room = false;
+        sleep(MINUTE).await;
+        assert_eq!((ending(&world), renewed(&world)), ((Some(reason), false), vec![]));
+    }
+}
