@@ -29,7 +29,7 @@ pub struct Error {
 }
 
 impl Error {
-    fn new(file: &str, line: Option<u64>, cause: impl Into<String>) -> Self {
+    pub fn new(file: &str, line: Option<u64>, cause: impl Into<String>) -> Self {
         Self { file: file.to_owned(), line, cause: cause.into() }
     }
 }
@@ -98,10 +98,12 @@ pub fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
 pub fn parse<T: DeserializeOwned>(file: &str, text: &str) -> Result<T, Error> {
     // Templates often leave a separator after the last document.
     let text = text.trim_end().strip_suffix("\n---").unwrap_or(text);
-    serde_saphyr::from_str_with_options(text, yaml::options(text.len()))
-        .map_err(|error| Error::new(file, yaml::line(&error), yaml::cause(&error)))
+    serde_saphyr::from_str_with_options(text, yaml::options(text.len())).map_err(|error| {
+        let place = yaml::place_of_error::<T>(text).map(|it| format!(" (at {it})"));
+        Error::new(file, yaml::line(&error), yaml::cause(&error) + &place.unwrap_or_default())
+    })
 }
 
-fn name_of(path: &Path) -> String {
+pub fn name_of(path: &Path) -> String {
     if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
 }

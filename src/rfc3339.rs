@@ -1,5 +1,6 @@
 //! Times as they are printed: RFC 3339, in UTC.
 
+use notafter_actors::time::Timestamp;
 use time::OffsetDateTime;
 
 /// The range of an X.509 time: 0000-01-01 to its "never", the last second of 9999.
@@ -11,6 +12,20 @@ pub fn from_seconds(seconds: i64) -> String {
     let at = OffsetDateTime::from_unix_timestamp(seconds).unwrap_or(OffsetDateTime::UNIX_EPOCH);
     let (hour, minute, second) = at.to_hms();
     format!("{}T{hour:02}:{minute:02}:{second:02}Z", at.date())
+}
+
+/// With exactly six fractional digits.
+pub fn precise(at: Timestamp) -> String {
+    let whole = from_seconds(at.seconds());
+    format!("{}.{:06}Z", whole.trim_end_matches('Z'), at.micros().rem_euclid(1_000_000))
+}
+
+pub fn parse(text: &str) -> Option<Timestamp> {
+    text.trim().parse().ok().map(from_jiff)
+}
+
+pub fn from_jiff(at: jiff::Timestamp) -> Timestamp {
+    Timestamp::from_micros(at.as_microsecond())
 }
 
 #[cfg(test)]

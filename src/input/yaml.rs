@@ -1,6 +1,8 @@
 //! The YAML parser's limits, and its errors in words that quote no value.
 
 use notafter_actors::text;
+use serde::de::DeserializeOwned;
+use serde_path_to_error::{Segment, Track};
 use serde_saphyr::{Error, MessageFormatter, Options, UserMessageFormatter, budget::BudgetBreach};
 
 /// A kubeconfig with extensions, the deepest file we read, stays under ten.
@@ -11,6 +13,7 @@ const MAX_VALUES: usize = 12_000_000;
 const MAX_ANCHORED_VALUES: usize = 250_000;
 /// Longer than any key that we define, shorter than a line of PEM.
 const MAX_SHOWN_KEY: usize = 40;
+const MAX_SHOWN_DEPTH: usize = 8;
 
 /// Limits grow with the file, so a large fleet may use an alias on every node while a few lines
 /// can't expand into millions of values.
@@ -82,11 +85,30 @@ pub fn cause(error: &Error) -> String {
     }
 }
 
+/// Where parsing fails, as `clusters[2].nodes[0].role`. Tracking that is slow, so only a file
+/// that has already failed is parsed this way.
+pub fn place_of_error<T: DeserializeOwned>(text: &str) -> Option<String> {
+    let mut track = Track::new();
+    let _ = serde_saphyr::with_deserializer_from_str_with_options(text, options(text.len()), |it| {
+        T::deserialize(serde_path_to_error::Deserializer::new(it, &mut track))
+    });
+    let path = track.path();
+    let is_shown = |segment: &Segment| match segment {
+        Segment::Map { key } => is_name(key),
+        other => matches!(other, Segment::Seq { .. }),
+    };
+    ((1..=MAX_SHOWN_DEPTH).contains(&path.iter().len()) && path.iter().all(is_shown))
+        .then(|| text::clean(&path.to_string()))
+}
+
 /// A key is named only if it looks like one: a misplaced colon can make a key of a secret.
+fn is_name(key: &str) -> bool {
+    key.chars().count() <= MAX_SHOWN_KEY
+        && key.chars().all(|c| c.is_alphanumeric() || c.is_whitespace() || "-_.".contains(c))
+}
+
 fn shown(key: &str) -> String {
-    let is_name = key.chars().count() <= MAX_SHOWN_KEY
-        && key.chars().all(|c| c.is_alphanumeric() || c.is_whitespace() || "-_.".contains(c));
-    if is_name { format!(" {}", text::quoted(key)) } else { String::new() }
+    if is_name(key) { format!(" {}", text::quoted(key)) } else { String::new() }
 }
 
 fn plain_words(parser_term: &str) -> &str {

@@ -1,0 +1,111 @@
+//! Logs on standard error, and traces over OTLP where the standard variables ask for them.
+
+use std::{
+    collections::HashMap,
+    io::IsTerminal,
+    sync::OnceLock,
+};
+
+use anyhow::Context;
+use notafter_actors::{closed_set, ports};
+use opentelemetry::{
+    propagation::TextMapPropagator,
+    trace::{TraceContextExt, TracerProvider},
+};
+use opentelemetry_otlp::SpanExporter;
+use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::SdkTracerProvider};
+use tracing::{Level, Span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+use tracing_subscriber::{
+    EnvFilter, Layer,
+    filter::{FilterExt, Targets, filter_fn},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
+
+pub const TRACEPARENT: &str = "traceparent";
+
+static PROVIDER: OnceLock<SdkTracerProvider> = OnceLock::new();
+
+closed_set! {
+    pub enum LogFormat {
+        Text = "text",
+        Json = "json",
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    let name = |infix| format!("OTEL_EXPORTER_OTLP_{infix}{name}");
+    ["TRACES_", ""].iter().find_map(|infix| std::env::var(name(infix)).ok().filter(|it| !it.is_empty()))
+}
+
+/// Call once, inside the runtime.
+pub fn init(service: &'static str, format: LogFormat) -> anyhow::Result<()> {
+    let ours = |target: &str| target.starts_with("notafter");
+    // Libraries print whole Secrets and request bodies when they are verbose, whatever RUST_LOG says.
+    let safe = filter_fn(move |it| {
+        ours(it.target()) || (it.is_event() && *it.level() <= Level::WARN && !it.target().starts_with("kube"))
+    });
+    let wanted = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,sqlx=error".into());
+    let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let logs = match format {
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    let traces = variable("ENDPOINT").map(|_| provider(service)).transpose()?.map(|provider| {
+        let tracer = PROVIDER.get_or_init(|| provider).tracer("notafter");
+        let only_ours = Targets::new().with_target("notafter", Level::INFO);
+        tracing_opentelemetry::layer().with_tracer(tracer).with_filter(only_ours)
+    });
+    tracing_subscriber::registry().with(logs.with_filter(wanted.and(safe))).with(traces).try_init()?;
+    Ok(())
+}
+
+fn provider(service: &'static str) -> anyhow::Result<SdkTracerProvider> {
+    let exporter = match variable("PROTOCOL").as_deref() {
+        Some("grpc") => SpanExporter::builder().with_tonic().build(),
+        None | Some("http/protobuf") => SpanExporter::builder().with_http().build(),
+        Some(_) => anyhow::bail!("set OTEL_EXPORTER_OTLP_PROTOCOL to grpc or http/protobuf"),
+    };
+    let exporter = exporter.context("cannot export traces; check OTEL_EXPORTER_OTLP_ENDPOINT")?;
+    let name = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| service.into());
+    let resource = Resource::builder().with_service_name(name).build();
+    Ok(SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource).build())
+}
+
+/// Sends the spans that are still buffered.
+pub async fn flush() {
+    if let Some(provider) = PROVIDER.get() {
+        let _ = tokio::task::spawn_blocking(|| provider.shutdown()).await;
+    }
+}
+
+/// Makes a span that has not been entered a child of `parent`, and fills its `trace_id` field.
+pub fn resume(span: &Span, parent: Option<&str>) {
+    if PROVIDER.get().is_none() {
+        return;
+    }
+    if let Some(parent) = parent {
+        let carrier = HashMap::from([(TRACEPARENT.to_owned(), parent.to_owned())]);
+        let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
+    }
+    span.record("trace_id", tracing::field::display(span.context().span().span_context().trace_id()));
+}
+
+/// The W3C trace context of the current span, if traces are on.
+pub fn traceparent() -> Option<String> {
+    PROVIDER.get()?;
+    let mut carrier = HashMap::new();
+    TraceContextPropagator::new().inject_context(&Span::current().context(), &mut carrier);
+    carrier.remove(TRACEPARENT)
+}
+
+pub struct Tracer;
+
+impl ports::Tracer for Tracer {
+    fn resume(&self, span: &Span, parent: Option<&str>) -> Option<Box<str>> {
+        PROVIDER.get()?;
+        resume(span, parent);
+        span.in_scope(traceparent).map(Into::into)
+    }
+}
