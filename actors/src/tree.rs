@@ -58,7 +58,7 @@ pub struct Ports {
     pub cluster_jobs: Vec<(&'static str, Arc<dyn ClusterJob>)>,
 }
 
-struct Shared {
+pub(crate) struct Shared {
     ports: Ports,
     registry: Arc<Registry>,
     outbox: Outbox,

@@ -36,7 +36,9 @@ fn expires_in(world: &World, node: i64, days: u32) {
 #[tokio::test(start_paused = true)]
 async fn nodes_that_are_due_or_owe_a_restart_go_one_at_a_time() {
     let world = World::new(3);
-    [(1, 29), (2, 31), (3, 300)].map(|(node, days)| expires_in(&world, node, days));
+    for (node, days) in [(1, 29), (2, 31), (3, 300)] {
+expires_in(&world, node, days);
+}
     world.machine(3, |it| it.restart_owed = true);
     world.request(Request::default());
     world.start(POLICY).await;

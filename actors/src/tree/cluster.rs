@@ -20,7 +20,7 @@ use crate::{
     time::Timestamp,
 };
 
-pub struct ClusterActor;
+pub(super) struct ClusterActor;
 
 pub enum Message {
     Started,

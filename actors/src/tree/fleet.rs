@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{model::Lease, registry::Touched};
 
-pub struct Fleet;
+pub(super) struct Fleet;
 
 pub enum Message {
     Changed(Touched),

@@ -14,7 +14,7 @@ use crate::{
     task::Task,
 };
 
-pub struct NodeActor;
+pub(super) struct NodeActor;
 
 pub enum Message {
     /// The node's entry in the registry has changed.

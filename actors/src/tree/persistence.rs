@@ -17,7 +17,7 @@ const BATCH_SPACING: Duration = Duration::from_millis(100);
 const PULL_INTERVAL: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(1);
 
-pub struct Persistence;
+pub(super) struct Persistence;
 
 pub enum Message {
     Pull,
