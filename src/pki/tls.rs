@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
-use notafter_actors::time::Timestamp;
+use notafter_actors::{
+    attention::{self, Problem},
+    time::Timestamp,
+};
 use parking_lot::Mutex;
 use rustls::{ClientConfig, RootCertStore, ServerConfig, client::Resumption, server::WebPkiClientVerifier};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
@@ -32,6 +35,14 @@ pub struct Material {
     pub identity: Identity,
     /// Of the CA that issued the identity; of the first to expire, if that can't be told.
     pub ca_expiry: Option<Timestamp>,
+}
+
+impl Material {
+    /// The controller's own identity and CA, if they are about to expire.
+    pub fn problems(&self, now: Timestamp) -> Vec<Problem> {
+        let own = [("the controller's identity", Some(self.identity.expiry)), ("our CA", self.ca_expiry)];
+        own.into_iter().filter_map(|(what, expiry)| attention::of_identity(what, expiry?, now)).collect()
+    }
 }
 
 impl TlsDir {

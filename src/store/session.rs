@@ -1,0 +1,76 @@
+//! A pooled connection that can't be leaked.
+//!
+//! sqlx pings a connection on its way back to the pool, with no timeout. After a cancelled call
+//! on a black-holed connection, that would hold its place in the pool for ever.
+
+use std::time::Duration;
+
+use sqlx::{Executor, PgConnection, Postgres, pool::PoolConnection};
+
+use super::{Result, Store};
+
+const RETURN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Dropping it inside a transaction closes the connection, which rolls back.
+pub struct Session {
+    connection: Option<PoolConnection<Postgres>>,
+    in_transaction: bool,
+}
+
+/// The idle limit is below a lease, so a paused replica's locks can't block a take-over. Every
+/// statement here is short, so JIT would only cost time; and the best plan for each depends on its
+/// arguments, such as which filters are given.
+pub async fn configure(db: &mut PgConnection) -> sqlx::Result<()> {
+    db.execute("SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '120s'; SET jit = off; SET plan_cache_mode = force_custom_plan").await.map(drop)
+}
+
+impl Store {
+    pub(super) async fn session(&self) -> Result<Session> {
+        Ok(Session { connection: Some(self.pool.acquire().await?), in_transaction: false })
+    }
+
+    pub(super) async fn transaction(&self) -> Result<Session> {
+        self.session().await?.begin("BEGIN ISOLATION LEVEL READ COMMITTED").await
+    }
+
+    /// Every read in it sees the same instant.
+    pub(super) async fn snapshot(&self) -> Result<Session> {
+        self.session().await?.begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await
+    }
+}
+
+impl Session {
+    pub fn db(&mut self) -> &mut PgConnection {
+        self.connection.as_mut().expect("taken only on drop")
+    }
+
+    async fn begin(mut self, statement: &'static str) -> Result<Self> {
+        self.in_transaction = true;
+        self.db().execute(statement).await?;
+        Ok(self)
+    }
+
+    pub async fn commit(self) -> Result<()> {
+        self.end("COMMIT").await
+    }
+
+    pub async fn roll_back(self) -> Result<()> {
+        self.end("ROLLBACK").await
+    }
+
+    async fn end(mut self, statement: &'static str) -> Result<()> {
+        self.db().execute(statement).await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        match self.connection.take() {
+            Some(connection) if self.in_transaction => drop(connection.detach()),
+            Some(mut connection) => drop(tokio::spawn(tokio::time::timeout(RETURN_TIMEOUT, connection.return_to_pool()))),
+            None => {}
+        }
+    }
+}
