@@ -1,19 +1,24 @@
 //! The management cluster: the Kubernetes cluster that the controller itself runs in.
 
-use std::{env, time::Duration};
+use std::{env, fmt::Debug, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use kube::{
-    Client, Config,
+    Api, Client, Config, Resource,
+    runtime::{WatchStreamExt, watcher},
     client::ClientBuilder,
     config::{KubeConfigOptions, KubeconfigError},
 };
+use futures::{StreamExt, stream::BoxStream};
 use notafter_actors::text;
+use serde::de::DeserializeOwned;
 use tower::timeout::TimeoutLayer;
 
+/// Objects in one page of a list. A Node can be 20 KiB.
+const PAGE_SIZE: u32 = 250;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Until a response begins. That suits watches too, whose headers come at once.
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+pub const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Between two reads of a response: just over the 290 s for which a watch may be silent.
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -34,10 +39,7 @@ impl Management {
     }
 
     fn new(mut config: Config) -> anyhow::Result<Self> {
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        config.read_timeout = Some(READ_TIMEOUT);
-        config.reset_reader_on_write = true;
-        config.default_retry = false;
+        set_deadlines(&mut config);
         let namespace =
             variable("POD_NAMESPACE").unwrap_or_else(|| config.default_namespace.clone());
         let builder = ClientBuilder::try_from(config)
@@ -45,6 +47,13 @@ impl Management {
         let client = builder.with_layer(&TimeoutLayer::new(RESPONSE_TIMEOUT)).build();
         Ok(Self { client, namespace })
     }
+}
+
+pub fn set_deadlines(config: &mut Config) {
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+    config.read_timeout = Some(READ_TIMEOUT);
+    config.reset_reader_on_write = true;
+    config.default_retry = false;
 }
 
 /// There is no fallback to ~/.kube/config: whatever cluster a person last used is no safe guess
@@ -79,6 +88,43 @@ fn variable(name: &str) -> Option<String> {
 pub fn describe(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => text::clean(status.message.trim()),
+        // The parser's message can quote the object, which may be a Secret.
+        kube::Error::SerdeError(_) => "the API server's answer can't be understood".into(),
         error => text::error_chain(error),
     }
+}
+
+/// A watch that backs off after each failure, and logs a cause when it is new.
+pub fn watch<K>(api: Api<K>, config: watcher::Config) -> BoxStream<'static, Result<watcher::Event<K>, String>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let (path, mut last_cause) = (api.resource_url().to_owned(), None);
+    let events = watcher(api, config.page_size(PAGE_SIZE)).default_backoff();
+    let explain = move |event: watcher::Result<_>| match event {
+        // The resource version is too old, and a new list follows.
+        Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
+        Ok(event) => Some(Ok(event)),
+        Err(error) => {
+            let cause = describe_watch(&error);
+            if last_cause.replace(cause.clone()).as_ref() != Some(&cause) {
+                tracing::warn!(path, cause, "a watch failed and will be retried");
+            }
+            Some(Err(cause))
+        }
+    };
+    tokio_stream::StreamExt::filter_map(events, explain).boxed()
+}
+
+pub fn describe_watch(error: &watcher::Error) -> String {
+    use watcher::Error::*;
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => describe(error),
+        WatchError(status) => text::clean(&status.message),
+        other => text::error_chain(other),
+    }
+}
+
+pub fn has_code(error: &kube::Error, code: u16) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == code)
 }

@@ -23,8 +23,8 @@ pub struct NodeView {
 }
 
 impl Store {
-    /// `found` is every cluster that has a Secret.
-    pub async fn sync_clusters(&self, found: &BTreeMap<ClusterName, SecretRef>) -> Result<()> {
+    /// Only a `complete` view, which has every cluster with a Secret, removes any.
+    pub async fn sync_clusters(&self, found: &BTreeMap<ClusterName, SecretRef>, complete: bool) -> Result<()> {
         Call::Apply.run(async {
             let mut change = self.change(AUTOMATIC).await?;
             self.ensure_live(&mut change.session).await?;
@@ -38,7 +38,7 @@ impl Store {
                     change.save(&cluster).await?;
                 }
             }
-            for cluster in stored.values().filter(|it| it.discovered && it.maintenance.lock.is_none()) {
+            for cluster in stored.values().filter(|it| complete && it.discovered && it.maintenance.lock.is_none()) {
                 if change.nodes(cluster.lease.cluster, None).await?.values().all(|node| node.discovered) {
                     change.delete_cluster(cluster).await?;
                 }

@@ -89,10 +89,11 @@ impl Store {
     }
 
     /// Nodes whose name or address holds `text`.
-    pub async fn search(&self, text: &str, limit: i64) -> Result<Vec<NodeId>> {
+    pub async fn search(&self, text: &str, cluster: Option<ClusterId>, limit: i64) -> Result<Vec<NodeId>> {
         let query = sqlx::query_scalar!(
-            "SELECT id FROM nodes WHERE strpos(name, $1) > 0 OR strpos(address, $1) > 0 ORDER BY name, id LIMIT $2",
-            text, limit
+            "SELECT id FROM nodes WHERE (strpos(name, $1) > 0 OR strpos(address, $1) > 0)
+               AND ($2::bigint IS NULL OR cluster_id = $2) ORDER BY name, id LIMIT $3",
+            text, cluster, limit
         );
         Call::Read.run(async { Ok(query.fetch_all(self.session().await?.db()).await?) }).await
     }

@@ -1,0 +1,91 @@
+//! Keeps hosted API servers' audit logs on volumes, and snapshots a volume after a crash.
+//!
+//! The names are HyperShift's, so that its manifests apply unchanged.
+
+pub mod admit;
+mod cache;
+mod claims;
+mod crashes;
+pub mod reconcile;
+mod resources;
+mod retention;
+pub mod status;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use k8s_openapi::api::{core::v1::Namespace, storage::v1::StorageClass};
+use kube::{Api, Client, ResourceExt, core::PartialObjectMeta};
+use notafter_actors::ports::{Job, JobError};
+
+use self::{
+    cache::Cache,
+    resources::{AuditLogPersistenceConfig, Spec},
+};
+
+pub const CRD: &str = include_str!("audit_logs/crd.yaml");
+
+const CONFIG_NAME: &str = "cluster";
+const HOSTED: &str = "hypershift.openshift.io/hosted-control-plane";
+const API_SERVER: &str = "kube-apiserver";
+const LOGS_VOLUME: &str = "logs";
+const CLAIM_PREFIX: &str = "kas-audit-logs-";
+const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "notafter");
+
+/// What every replica keeps in memory, so that admission makes just one call.
+pub struct Caches {
+    client: Client,
+    config: Cache<AuditLogPersistenceConfig>,
+    hosted: Cache<PartialObjectMeta<Namespace>>,
+    storage_classes: Cache<StorageClass>,
+}
+
+impl Caches {
+    pub fn new(client: Client) -> Arc<Self> {
+        reconcile::register_metrics();
+        Arc::new(Self {
+            config: Cache::new(&client, ""),
+            hosted: Cache::new(&client, &format!("{HOSTED}=true")),
+            storage_classes: Cache::new(&client, ""),
+            client,
+        })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.config.is_ready() && self.hosted.is_ready() && self.storage_classes.is_ready()
+    }
+
+    /// `None` with no object, or with `enabled: false`.
+    fn spec(&self) -> Option<Spec> {
+        self.config.get("", CONFIG_NAME).map(|config| config.spec.clone()).filter(|spec| spec.enabled)
+    }
+
+    /// A namespace that was labelled a moment ago may not be in the cache yet.
+    async fn is_hosted(&self, name: &str) -> kube::Result<bool> {
+        if self.hosted.get("", name).is_some() {
+            return Ok(true);
+        }
+        let namespace = Api::<Namespace>::all(self.client.clone()).get_metadata_opt(name).await?;
+        Ok(namespace.is_some_and(|it| it.labels().get(HOSTED).is_some_and(|value| value == "true")))
+    }
+
+    /// The class with this name, else the cluster's default, which is the newest marked so.
+    async fn storage_class(&self, name: Option<&str>) -> kube::Result<Option<Arc<StorageClass>>> {
+        let Some(name) = name else {
+            let is_default = |class: &Arc<StorageClass>| resources::is_marked(&**class, "storageclass.kubernetes.io/is-default-class");
+            return Ok(self.storage_classes.all().into_iter().filter(is_default).max_by_key(|class| class.creation_timestamp()));
+        };
+        match self.storage_classes.get("", name) {
+            None => Ok(Api::<StorageClass>::all(self.client.clone()).get_opt(name).await?.map(Arc::new)),
+            cached => Ok(cached),
+        }
+    }
+}
+
+#[async_trait]
+impl Job for Caches {
+    async fn run(&self) -> Result<(), JobError> {
+        tokio::join!(self.config.fill(|_| {}), self.hosted.fill(|_| {}), self.storage_classes.fill(|_| {}));
+        Ok(())
+    }
+}

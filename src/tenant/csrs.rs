@@ -1,0 +1,132 @@
+//! Counts a tenant's kubelet-serving CSRs, a page at a time.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kube::{Client, api::ListParams, core::Request};
+use notafter_actors::{
+    csr::{Counts, ReadError},
+    model::Cluster,
+    ports::CsrReader,
+};
+use serde::Deserialize;
+
+use super::Tenants;
+use crate::{management, rfc3339};
+
+const PAGE_SIZE: u32 = 500;
+/// A thousand pages take about a minute. An answer much later than this would be stale already.
+const DEADLINE: Duration = Duration::from_secs(240);
+const MAX_RESTARTS: u32 = 3;
+
+#[derive(Deserialize)]
+struct Page {
+    metadata: Metadata,
+    /// Required, so that some other JSON is never taken for an empty list.
+    #[serde(deserialize_with = "Option::deserialize")]
+    items: Option<Vec<Csr>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    r#continue: Option<String>,
+    creation_timestamp: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Csr {
+    metadata: Metadata,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    certificate: Option<String>,
+    conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    r#type: String,
+}
+
+#[async_trait]
+impl CsrReader for Tenants {
+    async fn read(&self, cluster: &Cluster) -> Result<Counts, ReadError> {
+        let read = async {
+            let client = self.admit(cluster, &self.find(cluster).await?, None).await?;
+            count(&client).await.map_err(|error| ReadError::Failed(management::describe(&error)))
+        };
+        let late = || ReadError::Failed(format!("the list did not end in {DEADLINE:?}"));
+        tokio::time::timeout(DEADLINE, read).await.unwrap_or_else(|_| Err(late()))
+    }
+}
+
+async fn count(client: &Client) -> kube::Result<Counts> {
+    let collection = Request::new("/apis/certificates.k8s.io/v1/certificatesigningrequests");
+    let mut params = ListParams::default().fields("spec.signerName=kubernetes.io/kubelet-serving").limit(PAGE_SIZE);
+    let (mut counts, mut restarts) = (Counts::default(), 0);
+    loop {
+        let page: Page = match client.request(collection.list(&params).map_err(kube::Error::BuildRequest)?).await {
+            // The list's snapshot was compacted away, so what was counted of it is worthless.
+            Err(error) if management::has_code(&error, 410) && restarts < MAX_RESTARTS => {
+                (counts, params.continue_token, restarts) = (Counts::default(), None, restarts + 1);
+                continue;
+            }
+            page => page?,
+        };
+        page.items.into_iter().flatten().for_each(|csr| add(&mut counts, csr));
+        // The server filters after it pages, so a page in the middle can be empty.
+        params.continue_token = page.metadata.r#continue.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(counts);
+        }
+    }
+}
+
+fn add(counts: &mut Counts, csr: Csr) {
+    let has = |kind| csr.status.conditions.iter().flatten().any(|condition| condition.r#type == kind);
+    if has("Denied") {
+        counts.denied += 1;
+    } else if has("Failed") {
+        counts.failed += 1;
+    } else if csr.status.certificate.is_none_or(|it| it.is_empty()) {
+        counts.pending += 1;
+        let created = csr.metadata.creation_timestamp.as_deref().and_then(rfc3339::parse);
+        counts.oldest_pending = counts.oldest_pending.into_iter().chain(created).min();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// An API server that gives these answers in turn.
+    async fn count_from(answers: Vec<(u16, serde_json::Value)>) -> kube::Result<u64> {
+        let mut answers = answers.into_iter();
+        let server = tower::service_fn(move |_| {
+            let (status, body) = answers.next().unwrap();
+            std::future::ready(http::Response::builder().status(status).body(body.to_string()))
+        });
+        Ok(count(&Client::new(server, "")).await?.pending)
+    }
+
+    fn page(pending: usize, token: &str) -> (u16, serde_json::Value) {
+        (200, json!({"metadata": {"continue": token}, "items": vec![json!({}); pending]}))
+    }
+
+    #[tokio::test]
+    async fn only_a_whole_list_is_counted() {
+        let failure = |code| (code, json!({"kind": "Status", "status": "Failure", "code": code}));
+        assert_eq!(count_from(vec![page(2, "a"), page(0, "b"), page(1, "")]).await.unwrap(), 3);
+        assert_eq!(count_from(vec![page(2, "a"), failure(410), page(1, "c"), page(4, "")]).await.unwrap(), 5);
+        assert!(count_from(vec![page(2, "a"), failure(500)]).await.is_err());
+        assert!(count_from(vec![failure(410); 4]).await.is_err());
+        assert!(count_from(vec![(200, json!({"metadata": {}}))]).await.is_err());
+    }
+}

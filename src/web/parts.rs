@@ -1,0 +1,129 @@
+//! What the pages share. maud escapes every value.
+
+use std::collections::HashMap;
+
+use maud::{DOCTYPE, Markup, html};
+use notafter_actors::{
+    attention::{self, Health, Problem, Severity},
+    model::{ClusterId, Node, NodeId, Policy},
+    names::{ClusterName, NodeName},
+    time::{Timestamp, relative},
+};
+
+use super::{Failure, Html, Site};
+use crate::{rfc3339, store::ClusterView};
+
+pub fn page(title: &str, query: &str, content: Markup) -> Html {
+    Html(html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · notafter" }
+                link rel="stylesheet" href="/style.css";
+                link rel="icon" href="/icon.svg";
+            }
+            body {
+                a.skip href="#content" { "Skip to the content" }
+                header {
+                    a.brand href="/" { "notafter" }
+                    form role="search" action="/search" {
+                        input type="search" name="q" value=(query) aria-label="Cluster, node or address" placeholder="Cluster, node or address";
+                        button { "Search" }
+                    }
+                }
+                main #content { (content) }
+                footer { "As of " (rfc3339::from_seconds(Timestamp::now().seconds())) ". This page does not refresh itself." }
+            }
+        }
+    })
+}
+
+/// A word and a shape as well as a colour.
+pub fn badge(health: Health, text: &str) -> Markup {
+    let (class, shape) = match health {
+        Health::Critical => ("critical", "✖"),
+        Health::Unknown => ("unknown", "?"),
+        Health::Expiring | Health::Incomplete => ("warning", "▲"),
+        Health::Ok => ("ok", "✔"),
+        Health::NotJoined => ("idle", "–"),
+    };
+    html! { span.badge.(class) { span aria-hidden="true" { (shape) " " } (text) } }
+}
+
+pub fn moment(at: Option<Timestamp>, now: Timestamp) -> Markup {
+    let Some(at) = at else { return html! { "–" } };
+    let exact = rfc3339::from_seconds(at.seconds());
+    html! { time datetime=(exact) title=(exact) { (relative(at, now)) } }
+}
+
+pub fn cluster_link(name: &ClusterName) -> Markup {
+    html! { a href={ "/clusters/" (name) } { (name) } }
+}
+
+fn node_link(cluster: &ClusterName, node: &NodeName, qualified: bool) -> Markup {
+    html! { a href={ "/clusters/" (cluster) "/nodes/" (node) } { @if qualified { (cluster) "/" } (node) } }
+}
+
+/// On a narrow screen it scrolls by itself, by keyboard too.
+pub fn table(name: &str, header: &[&str], rows: Markup) -> Markup {
+    html! {
+        .scroll tabindex="0" role="region" aria-label=(name) {
+            table { thead { tr { @for title in header { th scope="col" { (title) } } } } tbody { (rows) } }
+        }
+    }
+}
+
+/// The first `limit`, with a word on how many more there are.
+pub fn problems(problems: &[Problem], limit: usize, none: &str) -> Markup {
+    html! {
+        @if problems.is_empty() { p.quiet { (none) } }
+        ul.problems {
+            @for problem in problems.iter().take(limit) {
+                li {
+                    @match (problem.severity, problem.kind) {
+                        (Severity::Critical, _) => (badge(Health::Critical, "critical")),
+                        (_, attention::Kind::NotInspected | attention::Kind::CsrUnobserved) => (badge(Health::Unknown, "unknown")),
+                        _ => (badge(Health::Expiring, "warning")),
+                    }
+                    " "
+                    @match (&problem.cluster, &problem.node) {
+                        (Some(cluster), Some(node)) => { (node_link(cluster, node, true)) ": " }
+                        (Some(cluster), None) => { (cluster_link(cluster)) ": " }
+                        _ => {}
+                    }
+                    (problem.summary)
+                    .next { "Next: " code { (problem.next_step) } }
+                }
+            }
+        }
+        @if problems.len() > limit { p.quiet { "There are more; " code { "notafter status" } " lists them all." } }
+    }
+}
+
+pub fn nodes<'a>(name: &str, nodes: impl Iterator<Item = (&'a ClusterName, &'a Node)>, qualified: bool, policy: &Policy, now: Timestamp) -> Markup {
+    let rows = html! {
+        @for (cluster, node) in nodes {
+            @let health = attention::health(node, policy, now);
+            @let first = node.observation.as_ref().and_then(|it| it.report.first_to_expire());
+            tr {
+                td { (node_link(cluster, &node.name, qualified)) }
+                td { (badge(health, health.as_str())) }
+                td { @if let Some((credential, it)) = first { (credential) " " (moment(Some(Timestamp::from_seconds(it.not_after)), now)) } @else { "–" } }
+                td { (moment(node.observation.as_ref().map(|it| it.at), now)) }
+                td { (node.role) }
+            }
+        }
+    };
+    table(name, &["Node", "Health", "First to expire", "Last seen", "Role"], rows)
+}
+
+impl Site {
+    /// These nodes in this order, each with its cluster's name.
+    pub(super) async fn named_nodes<'a>(&self, ids: &[NodeId], clusters: &'a [ClusterView]) -> Result<Vec<(&'a ClusterName, Node)>, Failure> {
+        let names: HashMap<ClusterId, _> = clusters.iter().map(|it| (it.cluster.lease.cluster, &it.cluster.name)).collect();
+        let nodes = self.store.nodes_by_id(ids).await?;
+        Ok(nodes.into_iter().filter_map(|(cluster, node)| Some((*names.get(&cluster)?, node))).collect())
+    }
+}
