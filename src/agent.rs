@@ -5,7 +5,12 @@ pub mod renewal;
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::ensure;
-use notafter_actors::{names::NodeName, renewal::{Obstacle, Reason}, text, time::Timestamp};
+use notafter_actors::{
+    names::NodeName,
+    renewal::{Obstacle, Reason},
+    text,
+    time::Timestamp,
+};
 use notafter_proto::{
     self as pb,
     node_agent_server::{NodeAgent, NodeAgentServer},
@@ -47,7 +52,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let stop = serve::stop_signal()?;
     let tls = TlsDir::mutual(&options.tls_dir)?;
     let identity = tls.current().identity.clone();
-    ensure!(identity.is_agent(), "--tls-dir holds no agent's identity; make one with `notafter pki issue agent`");
+    ensure!(
+        identity.is_agent(),
+        "--tls-dir holds no agent's identity; make one with `notafter pki issue agent`"
+    );
     let renewer = match &options.kubeadm {
         Some(kubeadm) => Some(Renewer::start(options.root.clone(), kubeadm.clone()).await?),
         None => None,
@@ -71,21 +79,27 @@ impl Agent {
     /// A reused address must not report the wrong machine.
     fn check_addressee(&self, wanted: &str) -> Result<(), Status> {
         match &self.options.node_name {
-            Some(own) if wanted.parse().as_ref() != Ok(own) => {
-                Err(Status::failed_precondition(format!("this agent answers for {own}, not {}", text::quoted(wanted))))
-            }
+            Some(own) if wanted.parse().as_ref() != Ok(own) => Err(Status::failed_precondition(
+                format!("this agent answers for {own}, not {}", text::quoted(wanted)),
+            )),
             _ => Ok(()),
         }
     }
 
-    async fn read<T: Send + 'static>(&self, read: impl FnOnce(&Root) -> T + Send + 'static) -> Result<T, Status> {
-        let (root, permit) = (self.options.root.clone(), self.readers.clone().acquire_owned().await);
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Root) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let (root, permit) =
+            (self.options.root.clone(), self.readers.clone().acquire_owned().await);
         let work = tokio::task::spawn_blocking(move || (read(&root), permit));
         Ok(work.await.map_err(|_| Status::internal("reading the node's files failed"))?.0)
     }
 
     fn renewer(&self) -> Result<&Arc<Renewer>, Status> {
-        self.renewer.as_ref().ok_or_else(|| Status::permission_denied("its agent was started without --allow-renewal"))
+        self.renewer.as_ref().ok_or_else(|| {
+            Status::permission_denied("its agent was started without --allow-renewal")
+        })
     }
 }
 
@@ -97,8 +111,10 @@ impl NodeAgent for Agent {
     ) -> Result<Response<pb::InspectKubernetesCertificatesResponse>, Status> {
         let pb::InspectKubernetesCertificatesRequest { role, node_name } = request.into_inner();
         self.check_addressee(&node_name)?;
-        let role = wire::decode_role(role).ok_or_else(|| Status::invalid_argument("give the node's role"))?;
-        let inspection = self.read(move |root| node::inspect(root, Some(role), Some(&node_name))).await?;
+        let role = wire::decode_role(role)
+            .ok_or_else(|| Status::invalid_argument("give the node's role"))?;
+        let inspection =
+            self.read(move |root| node::inspect(root, Some(role), Some(&node_name))).await?;
         Ok(Response::new(wire::encode_report(&inspection.report)))
     }
 
@@ -108,10 +124,13 @@ impl NodeAgent for Agent {
     ) -> Result<Response<pb::ExportAdminKubeconfigResponse>, Status> {
         self.check_addressee(&request.get_ref().node_name)?;
         if !self.options.allow_kubeconfig_export {
-            return Err(Status::permission_denied("its agent was started without --allow-kubeconfig-export"));
+            return Err(Status::permission_denied(
+                "its agent was started without --allow-kubeconfig-export",
+            ));
         }
         let kubeconfig = self.read(|root| root.read(ADMIN_CONF)).await?;
-        let kubeconfig = kubeconfig.map_err(|why| Status::not_found(format!("{ADMIN_CONF}: {}", why.explanation())))?;
+        let kubeconfig = kubeconfig
+            .map_err(|why| Status::not_found(format!("{ADMIN_CONF}: {}", why.explanation())))?;
         tracing::info!("gave admin.conf to the controller");
         Ok(Response::new(pb::ExportAdminKubeconfigResponse { kubeconfig }))
     }
@@ -131,9 +150,11 @@ impl NodeAgent for Agent {
                 restart_owed: survey.restart_owed,
                 ..Default::default()
             },
-            Err(Obstacle { reason, detail }) => {
-                pb::SurveyRenewalResponse { refusal: reason.to_string(), refusal_detail: detail, ..Default::default() }
-            }
+            Err(Obstacle { reason, detail }) => pb::SurveyRenewalResponse {
+                refusal: reason.to_string(),
+                refusal_detail: detail,
+                ..Default::default()
+            },
         }))
     }
 
@@ -146,13 +167,18 @@ impl NodeAgent for Agent {
         Ok(Response::new(renewal::probe::control_plane(&self.options.root).await))
     }
 
-    async fn run_renewal(&self, request: Request<pb::RunRenewalRequest>) -> Result<Response<pb::RunRenewalResponse>, Status> {
+    async fn run_renewal(
+        &self,
+        request: Request<pb::RunRenewalRequest>,
+    ) -> Result<Response<pb::RunRenewalResponse>, Status> {
         let request = request.into_inner();
         self.check_addressee(&request.node_name)?;
-        let action = request.action.parse().map_err(|_| Status::invalid_argument("unknown action"))?;
+        let action =
+            request.action.parse().map_err(|_| Status::invalid_argument("unknown action"))?;
         let id = &request.operation_id;
         // It becomes the name of a directory.
-        let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        let is_plain =
+            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
         if !(1..=64).contains(&id.len()) || !id.bytes().all(is_plain) {
             return Err(Status::invalid_argument("an operation id is 1 to 64 of a-z, 0-9 and '-'"));
         }

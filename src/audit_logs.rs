@@ -57,7 +57,10 @@ impl Caches {
 
     /// `None` with no object, or with `enabled: false`.
     fn spec(&self) -> Option<Spec> {
-        self.config.get("", CONFIG_NAME).map(|config| config.spec.clone()).filter(|spec| spec.enabled)
+        self.config
+            .get("", CONFIG_NAME)
+            .map(|config| config.spec.clone())
+            .filter(|spec| spec.enabled)
     }
 
     /// A namespace that was labelled a moment ago may not be in the cache yet.
@@ -72,11 +75,20 @@ impl Caches {
     /// The class with this name, else the cluster's default, which is the newest marked so.
     async fn storage_class(&self, name: Option<&str>) -> kube::Result<Option<Arc<StorageClass>>> {
         let Some(name) = name else {
-            let is_default = |class: &Arc<StorageClass>| resources::is_marked(&**class, "storageclass.kubernetes.io/is-default-class");
-            return Ok(self.storage_classes.all().into_iter().filter(is_default).max_by_key(|class| class.creation_timestamp()));
+            let is_default = |class: &Arc<StorageClass>| {
+                resources::is_marked(&**class, "storageclass.kubernetes.io/is-default-class")
+            };
+            return Ok(self
+                .storage_classes
+                .all()
+                .into_iter()
+                .filter(is_default)
+                .max_by_key(|class| class.creation_timestamp()));
         };
         match self.storage_classes.get("", name) {
-            None => Ok(Api::<StorageClass>::all(self.client.clone()).get_opt(name).await?.map(Arc::new)),
+            None => {
+                Ok(Api::<StorageClass>::all(self.client.clone()).get_opt(name).await?.map(Arc::new))
+            }
             cached => Ok(cached),
         }
     }
@@ -85,7 +97,11 @@ impl Caches {
 #[async_trait]
 impl Job for Caches {
     async fn run(&self) -> Result<(), JobError> {
-        tokio::join!(self.config.fill(|_| {}), self.hosted.fill(|_| {}), self.storage_classes.fill(|_| {}));
+        tokio::join!(
+            self.config.fill(|_| {}),
+            self.hosted.fill(|_| {}),
+            self.storage_classes.fill(|_| {})
+        );
         Ok(())
     }
 }

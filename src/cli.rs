@@ -23,13 +23,17 @@ use crate::telemetry::{self, LogFormat};
 
 /// Keeps a fleet of Kubernetes clusters from being taken down by an expired certificate
 #[derive(Parser)]
-#[command(version, max_term_width = 100, after_help = "\
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "\
 Examples:
   sudo notafter check    look at this node's certificates
   notafter controller    run a controller with a private database
   notafter status        see what needs attention in the fleet
 
-Exit status: 0 fine; 1 it ran and found a problem; 2 it could not run.")]
+Exit status: 0 fine; 1 it ran and found a problem; 2 it could not run."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -53,7 +57,9 @@ enum Command {
     Crd,
     /// Print shell completions
     #[command(after_help = "Example:\n  source <(notafter completions bash)")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The commands that talk to a controller.
@@ -91,14 +97,20 @@ impl Found {
 type Result<T = Found> = anyhow::Result<T>;
 
 pub fn main() -> ExitCode {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    // kube and reqwest take the process's default.
+    let _ = crate::pki::tls::provider().install_default();
     match run(Cli::parse()) {
         Ok(Found::Fine) => ExitCode::SUCCESS,
         Ok(Found::Problem) => ExitCode::from(1),
         Err(error) => {
             // The reader has seen enough, as `head` does. What it left unread may be a problem.
-            if error.downcast_ref::<std::io::Error>().is_none_or(|it| it.kind() != ErrorKind::BrokenPipe) {
-                let cause = error.downcast_ref::<tonic::Status>().map_or_else(|| format!("{error:#}"), client::explain);
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_none_or(|it| it.kind() != ErrorKind::BrokenPipe)
+            {
+                let cause = error
+                    .downcast_ref::<tonic::Status>()
+                    .map_or_else(|| format!("{error:#}"), client::explain);
                 output::note(format_args!("notafter: {cause}"));
             }
             ExitCode::from(2)
@@ -144,9 +156,17 @@ impl Fleet {
 }
 
 /// Runs `work` with logs and traces, on one thread unless `threaded`.
-fn block_on(threaded: bool, service: &'static str, logs: LogFormat, work: impl Future<Output = Result>) -> Result {
+fn block_on(
+    threaded: bool,
+    service: &'static str,
+    logs: LogFormat,
+    work: impl Future<Output = Result>,
+) -> Result {
     use tokio::runtime::Builder;
-    let runtime = if threaded { Builder::new_multi_thread() } else { Builder::new_current_thread() }.enable_all().build()?;
+    let runtime =
+        if threaded { Builder::new_multi_thread() } else { Builder::new_current_thread() }
+            .enable_all()
+            .build()?;
     let result = runtime.block_on(async {
         telemetry::init(service, logs)?;
         let result = work.await;
@@ -163,8 +183,13 @@ mod tests {
     use super::*;
 
     fn leaves(command: &clap::Command, path: &str) -> Vec<String> {
-        assert!(command.get_after_help().is_some_and(|help| help.to_string().contains("notafter ")), "{path} has no example");
-        let nested = command.get_subcommands().flat_map(|it| leaves(it, format!("{path} {}", it.get_name()).trim()));
+        assert!(
+            command.get_after_help().is_some_and(|help| help.to_string().contains("notafter ")),
+            "{path} has no example"
+        );
+        let nested = command
+            .get_subcommands()
+            .flat_map(|it| leaves(it, format!("{path} {}", it.get_name()).trim()));
         if command.has_subcommands() { nested.collect() } else { vec![path.to_owned()] }
     }
 

@@ -59,10 +59,10 @@ section!(Settings {
 });
 section!(Database { url: Option<String> = None, });
 section!(Tls { dir: Option<PathBuf> = None, });
-section!(Api { listen: Listen = Listen::local(15004), });
-section!(Metrics { listen: Listen = Listen::local(9464), });
-section!(Web { enabled: bool = true, });
-section!(Log { format: LogFormat = LogFormat::Text, });
+section!(Api { listen: Listen = Listen::local(15004) });
+section!(Metrics { listen: Listen = Listen::local(9464) });
+section!(Web { enabled: bool = true });
+section!(Log { format: LogFormat = LogFormat::Text });
 section!(Monitoring {
     enabled: bool = true,
     inspection_interval: GoDuration = HOUR.into(),
@@ -124,7 +124,8 @@ notafter_actors::deserialize_from_str!(Listen);
 impl Settings {
     /// Reads and validates. It opens nothing that the settings name.
     pub fn load(file: Option<&Path>, overrides: &[String]) -> anyhow::Result<Self> {
-        let mut settings: Self = file.map(|file| input::load(file, input::MIB)).transpose()?.unwrap_or_default();
+        let mut settings: Self =
+            file.map(|file| input::load(file, input::MIB)).transpose()?.unwrap_or_default();
         for assignment in overrides {
             settings = settings.with(assignment)?;
         }
@@ -132,7 +133,12 @@ impl Settings {
         // A Secret made with `echo` ends in a newline.
         let urls = [from_environment, settings.database.url.take()].into_iter().flatten();
         settings.database.url = urls.map(|url| url.trim().to_owned()).find(|url| !url.is_empty());
-        for path in [&mut settings.data_dir, &mut settings.tls.dir, &mut settings.tenants.kubeconfig_dir, &mut settings.webhook.tls_dir] {
+        for path in [
+            &mut settings.data_dir,
+            &mut settings.tls.dir,
+            &mut settings.tenants.kubeconfig_dir,
+            &mut settings.webhook.tls_dir,
+        ] {
             path.take_if(|path| path.as_os_str().is_empty());
         }
         settings.data_dir = settings.data_dir.or_else(|| default_data_dir().ok());
@@ -145,12 +151,19 @@ impl Settings {
         let (key, value) = assignment.split_once('=').context("--set takes KEY=VALUE")?;
         let mut tree = serde_json::to_value(self)?;
         let Some(slot) = tree.pointer_mut(&format!("/{}", key.trim().replace('.', "/"))) else {
-            bail!("--set: unknown setting {}; `notafter config check` lists them all", text::quoted(key));
+            bail!(
+                "--set: unknown setting {}; `notafter config check` lists them all",
+                text::quoted(key)
+            );
         };
         let wrong = |error: input::Error| anyhow!("--set {key}: {}", error.cause);
         *slot = match slot {
-            Value::Array(_) | Value::Object(_) if value.trim_start().starts_with(['[', '{']) => input::parse("", value).map_err(wrong)?,
-            Value::Array(_) => value.split(',').map(str::trim).filter(|it| !it.is_empty()).collect(),
+            Value::Array(_) | Value::Object(_) if value.trim_start().starts_with(['[', '{']) => {
+                input::parse("", value).map_err(wrong)?
+            }
+            Value::Array(_) => {
+                value.split(',').map(str::trim).filter(|it| !it.is_empty()).collect()
+            }
             _ => value.into(),
         };
         input::parse("", &tree.to_string()).map_err(wrong)
@@ -169,7 +182,8 @@ impl Settings {
             warning_days: monitoring.warning_days.unsigned_abs(),
             scheduled_renewal: renewal.controller_enabled,
             renewal_interval: renewal.interval.or_zero(),
-            renewal_threshold: u32::try_from(renewal.threshold_days).map_or(Duration::ZERO, |days| DAY * days),
+            renewal_threshold: u32::try_from(renewal.threshold_days)
+                .map_or(Duration::ZERO, |days| DAY * days),
         }
     }
 
@@ -200,7 +214,9 @@ pub fn default_data_dir() -> anyhow::Result<PathBuf> {
 pub fn warnings() -> Vec<String> {
     let names = env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
     let ignored = names.filter(|name| name.starts_with("CERT_RENEWAL_"));
-    ignored.map(|name| format!("{name} is set but never read; use the certRenewal settings")).collect()
+    ignored
+        .map(|name| format!("{name} is set but never read; use the certRenewal settings"))
+        .collect()
 }
 
 impl WatchedKind {

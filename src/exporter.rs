@@ -53,18 +53,29 @@ impl Exporter {
     pub async fn scrape(&self, headers: &HeaderMap) -> Response {
         let Ok(permit) = self.scrapes.clone().try_acquire_owned() else {
             let message = format!("{MAX_SCRAPES} scrapes are already under way; try again\n");
-            return (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], message).into_response();
+            return (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], message)
+                .into_response();
         };
         let catch_up = async { Some(self.tree.catch_up(self.store.revision().await.ok()?).await) };
         let collected = timeout(CATCH_UP_TIMEOUT, catch_up).await.ok().flatten().is_some();
-        let Some(snapshot) = self.tree.registry().snapshot() else { return StatusCode::SERVICE_UNAVAILABLE.into_response() };
-        let scrape = fleet::Scrape { snapshot, policy: self.policy, tls: self.tls.current(), collected, now: Timestamp::now() };
+        let Some(snapshot) = self.tree.registry().snapshot() else {
+            return StatusCode::SERVICE_UNAVAILABLE.into_response();
+        };
+        let scrape = fleet::Scrape {
+            snapshot,
+            policy: self.policy,
+            tls: self.tls.current(),
+            collected,
+            now: Timestamp::now(),
+        };
 
         let (chunks, body) = mpsc::channel(CHUNKS_IN_FLIGHT);
-        let (gzip, recorder, runtime) = (accepts_gzip(headers), self.recorder.clone(), Handle::current());
+        let (gzip, recorder, runtime) =
+            (accepts_gzip(headers), self.recorder.clone(), Handle::current());
         tokio::task::spawn_blocking(move || {
             let send = |chunk: Vec<u8>| {
-                let sent = runtime.block_on(chunks.send_timeout(Some(Bytes::from(chunk)), STALL_TIMEOUT));
+                let sent =
+                    runtime.block_on(chunks.send_timeout(Some(Bytes::from(chunk)), STALL_TIMEOUT));
                 sent.map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe))
             };
             if render(&scrape, &recorder, gzip, send).is_ok() {
@@ -74,14 +85,30 @@ impl Exporter {
         });
         // Without its end mark the body fails, so that part of a fleet never passes for all of it.
         let body = futures::StreamExt::map(ReceiverStream::new(body), Ok);
-        let body = futures::StreamExt::chain(body, futures::stream::iter([Err(io::Error::other("the scrape was cut short"))]));
+        let body = futures::StreamExt::chain(
+            body,
+            futures::stream::iter([Err(io::Error::other("the scrape was cut short"))]),
+        );
         let body = tokio_stream::StreamExt::map_while(body, Result::transpose);
-        let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8"), (header::VARY, "accept-encoding")];
-        (content_type, gzip.then_some([(header::CONTENT_ENCODING, "gzip")]), Body::from_stream(body)).into_response()
+        let content_type = [
+            (header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8"),
+            (header::VARY, "accept-encoding"),
+        ];
+        (
+            content_type,
+            gzip.then_some([(header::CONTENT_ENCODING, "gzip")]),
+            Body::from_stream(body),
+        )
+            .into_response()
     }
 }
 
-fn render(scrape: &fleet::Scrape, recorder: &PrometheusHandle, gzip: bool, send: impl Fn(Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+fn render(
+    scrape: &fleet::Scrape,
+    recorder: &PrometheusHandle,
+    gzip: bool,
+    send: impl Fn(Vec<u8>) -> io::Result<()>,
+) -> io::Result<()> {
     let mut encoder = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
     let mut emit = |chunk: Vec<u8>| match &mut encoder {
         None => send(chunk),
@@ -102,6 +129,7 @@ fn accepts_gzip(headers: &HeaderMap) -> bool {
     let offers = headers.get_all(header::ACCEPT_ENCODING).iter().filter_map(|it| it.to_str().ok());
     offers.flat_map(|it| it.split(',')).any(|offer| {
         let (name, quality) = offer.split_once(';').unwrap_or((offer, ""));
-        name.trim().eq_ignore_ascii_case("gzip") && quality.trim().strip_prefix("q=").and_then(|it| it.parse().ok()) != Some(0.0)
+        name.trim().eq_ignore_ascii_case("gzip")
+            && quality.trim().strip_prefix("q=").and_then(|it| it.parse().ok()) != Some(0.0)
     })
 }

@@ -92,7 +92,8 @@ closed_set! {
 
 impl WriteResult {
     pub fn count(self, events: usize) {
-        counter!("nvke_controller_credential_audit_writes_total", "result" => self.as_str()).increment(events as u64);
+        counter!("nvke_controller_credential_audit_writes_total", "result" => self.as_str())
+            .increment(events as u64);
     }
 }
 
@@ -101,9 +102,16 @@ pub fn summary(details: &str) -> String {
     let details: Value = details.parse().unwrap_or_default();
     let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let parts: Vec<_> = match details["changes"].as_array() {
-        Some(changes) => changes.iter().map(|it| format!("{} {}", word(&it["credential"]), word(&it["change"]))).collect(),
+        Some(changes) => changes
+            .iter()
+            .map(|it| format!("{} {}", word(&it["credential"]), word(&it["change"])))
+            .collect(),
         None => {
-            let fields = details.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && *value != "");
+            let fields = details
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(_, value)| !value.is_null() && *value != "");
             fields.map(|(key, value)| format!("{key}={}", word(value))).collect()
         }
     };

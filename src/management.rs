@@ -3,13 +3,13 @@
 use std::{env, fmt::Debug, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
+use futures::{StreamExt, stream::BoxStream};
 use kube::{
     Api, Client, Config, Resource,
-    runtime::{WatchStreamExt, watcher},
     client::ClientBuilder,
     config::{KubeConfigOptions, KubeconfigError},
+    runtime::{WatchStreamExt, watcher},
 };
-use futures::{StreamExt, stream::BoxStream};
 use notafter_actors::text;
 use serde::de::DeserializeOwned;
 use tower::timeout::TimeoutLayer;
@@ -95,7 +95,10 @@ pub fn describe(error: &kube::Error) -> String {
 }
 
 /// A watch that backs off after each failure, and logs a cause when it is new.
-pub fn watch<K>(api: Api<K>, config: watcher::Config) -> BoxStream<'static, Result<watcher::Event<K>, String>>
+pub fn watch<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> BoxStream<'static, Result<watcher::Event<K>, String>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {

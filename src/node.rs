@@ -47,7 +47,12 @@ fn examine(root: &Root, entry: &Entry) -> Finding {
         Err(Reason::NotFound) => State::Missing(Reason::NotFound),
         Err(reason) => State::Invalid(reason),
     };
-    Finding { credential: entry.credential, required: entry.required, state, restart_pending: false }
+    Finding {
+        credential: entry.credential,
+        required: entry.required,
+        state,
+        restart_pending: false,
+    }
 }
 
 fn client_certificate(root: &Root, file: &[u8]) -> Result<Certificate, Reason> {
@@ -67,7 +72,9 @@ fn mark_pending_restarts(root: &Root, entries: &[Entry], findings: &mut [Finding
     let mut running = None;
     for (entry, finding) in entries.iter().zip(findings) {
         let component = match entry.credential {
-            _ if !entry.path.ends_with(".conf") || finding.state.certificate().is_none() => continue,
+            _ if !entry.path.ends_with(".conf") || finding.state.certificate().is_none() => {
+                continue;
+            }
             Credential::ControllerManager => Component::ControllerManager,
             Credential::Scheduler => Component::Scheduler,
             _ => continue,
@@ -75,7 +82,8 @@ fn mark_pending_restarts(root: &Root, entries: &[Entry], findings: &mut [Finding
         let Some(written) = root.modified(&entry.path) else { continue };
         let running = running.get_or_insert_with(|| processes::list(root).unwrap_or_default());
         finding.restart_pending = running.iter().any(|process| {
-            process.is(component, Some(&entry.path)) && process.started_by.is_some_and(|at| at < written)
+            process.is(component, Some(&entry.path))
+                && process.started_by.is_some_and(|at| at < written)
         });
     }
 }

@@ -79,10 +79,16 @@ pub mod tests {
         let (pem, _, expected) = issue(253_402_300_799);
         let mut der = decode_base64(pem.split("-----").nth(2).unwrap()).unwrap();
         der.extend([0x30, 0x00]);
-        let block = |label| format!("-----BEGIN {label}-----\n{}\n-----END {label}-----", STANDARD.encode(&der));
+        let block = |label| {
+            format!("-----BEGIN {label}-----\n{}\n-----END {label}-----", STANDARD.encode(&der))
+        };
         assert_eq!(first_to_expire(block(TRUSTED).as_bytes()), Ok(expected));
-        assert_eq!(first_to_expire(block("CERTIFICATE").as_bytes()), Err(Reason::MalformedCertificate));
-        let utf16: Vec<u8> = format!("\u{feff}{pem}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(
+            first_to_expire(block("CERTIFICATE").as_bytes()),
+            Err(Reason::MalformedCertificate)
+        );
+        let utf16: Vec<u8> =
+            format!("\u{feff}{pem}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(first_to_expire(&utf16), Ok(expected));
     }
 
@@ -91,7 +97,11 @@ pub mod tests {
         let (pem, key, _) = issue(0);
         for damaged in [&pem[..200], &pem[200..], &pem[1..], &pem.replacen("MII", "M!I", 1)] {
             for file in [format!("{pem}{damaged}"), format!("{damaged}\n{pem}")] {
-                assert_eq!(first_to_expire(file.as_bytes()), Err(Reason::MalformedCertificate), "{file}");
+                assert_eq!(
+                    first_to_expire(file.as_bytes()),
+                    Err(Reason::MalformedCertificate),
+                    "{file}"
+                );
             }
         }
         for nothing in ["", "hello", &key, &pem.replace("CERTIFICATE", "CERTIFICATE REQUEST")] {

@@ -31,10 +31,13 @@ impl Identity {
     pub fn of(certificate: &CertificateDer) -> Option<Self> {
         let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
         let alternatives = parsed.subject_alternative_name().ok()?;
-        let names = alternatives.iter().flat_map(|it| &it.value.general_names).filter_map(|name| match name {
-            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
-            _ => None,
-        });
+        let names =
+            alternatives.iter().flat_map(|it| &it.value.general_names).filter_map(
+                |name| match name {
+                    GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
+                    _ => None,
+                },
+            );
         let common_name = parsed.subject().iter_common_name().find_map(|name| name.as_str().ok());
         Some(Self {
             names: names.collect(),

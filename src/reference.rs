@@ -6,5 +6,8 @@ use std::{collections::BTreeSet, fs};
 pub fn first_column(page: &str, heading: &str) -> BTreeSet<String> {
     let text = fs::read_to_string(format!("{}/docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let section = text.split_once(heading).unwrap().1.split("\n## ").next().unwrap();
-    section.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once('`')?.0.to_owned())).collect()
+    section
+        .lines()
+        .filter_map(|line| Some(line.strip_prefix("| `")?.split_once('`')?.0.to_owned()))
+        .collect()
 }

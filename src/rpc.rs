@@ -26,8 +26,11 @@ pub async fn router<S: NamedService>(
             .with_service_name(S::NAME)
             .with_service_name("grpc.health.v1.Health")
     };
-    let routes = routes.add_service(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
-    let guard = async move |request: Request, next: Next| {
+    let routes = routes
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    let guard = move |request: Request, next: Next| async move {
         let caller = request.extensions().get::<Arc<Identity>>();
         let caller = caller.ok_or_else(|| Status::unauthenticated("no client certificate"));
         let method = request.uri().path();
@@ -35,8 +38,12 @@ pub async fn router<S: NamedService>(
             return refusal.into_http();
         }
         let method = notafter_actors::text::clean(method.trim_start_matches('/'));
-        let span = tracing::info_span!("rpc", otel.name = method, otel.kind = "server", trace_id = Empty);
-        telemetry::resume(&span, request.headers().get(telemetry::TRACEPARENT).and_then(|it| it.to_str().ok()));
+        let span =
+            tracing::info_span!("rpc", otel.name = method, otel.kind = "server", trace_id = Empty);
+        telemetry::resume(
+            &span,
+            request.headers().get(telemetry::TRACEPARENT).and_then(|it| it.to_str().ok()),
+        );
         next.run(request).instrument(span).await
     };
     Ok(routes.prepare().into_axum_router().layer(axum::middleware::from_fn(guard)))

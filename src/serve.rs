@@ -39,27 +39,42 @@ pub struct Listener {
 
 impl Listener {
     /// `name` is the setting or flag that gave the address.
-    pub fn bind(name: &str, address: SocketAddr, tls: Option<Arc<TlsDir>>, max_connections: usize) -> anyhow::Result<Self> {
+    pub fn bind(
+        name: &str,
+        address: SocketAddr,
+        tls: Option<Arc<TlsDir>>,
+        max_connections: usize,
+    ) -> anyhow::Result<Self> {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             socket.listen(1024)
         };
-        let socket = bind().with_context(|| format!("cannot listen on {address}; free it or change {name}"))?;
+        let socket = bind()
+            .with_context(|| format!("cannot listen on {address}; free it or change {name}"))?;
         tracing::info!(name, address = %socket.local_addr()?, "listening");
         Ok(Self { socket, tls, max_connections })
     }
 
     /// Never ends. A request over mutual TLS carries the caller's `Arc<Identity>` as an extension.
     pub async fn serve(self, routes: Router) {
-        let (places, refusals) = (Arc::new(Semaphore::new(self.max_connections)), Arc::new(Semaphore::new(REFUSALS)));
+        let (places, refusals) =
+            (Arc::new(Semaphore::new(self.max_connections)), Arc::new(Semaphore::new(REFUSALS)));
         let limit = self.max_connections;
         let refuse = Router::new().fallback(async move |headers: HeaderMap| {
-            let message = format!("this server already has its limit of {limit} connections; try again\n");
-            match headers.get(header::CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/grpc")) {
-                true => tonic::Status::resource_exhausted(message.trim()).into_http::<axum::body::Body>(),
-                false => (StatusCode::SERVICE_UNAVAILABLE, [(header::CONNECTION, "close")], message).into_response(),
+            let message =
+                format!("this server already has its limit of {limit} connections; try again\n");
+            match headers
+                .get(header::CONTENT_TYPE)
+                .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"))
+            {
+                true => tonic::Status::resource_exhausted(message.trim())
+                    .into_http::<axum::body::Body>(),
+                false => {
+                    (StatusCode::SERVICE_UNAVAILABLE, [(header::CONNECTION, "close")], message)
+                        .into_response()
+                }
             }
         });
         loop {
@@ -92,30 +107,41 @@ async fn greet(stream: TcpStream, tls: Option<Arc<TlsDir>>, routes: Router) {
     let handshake = TlsAcceptor::from(tls.current().server.clone()).accept(stream).into_fallible();
     match timeout(GREETING_TIMEOUT, handshake).await {
         Ok(Ok(stream)) => {
-            let peer = stream.get_ref().1.peer_certificates().and_then(|it| Identity::of(it.first()?));
+            let peer =
+                stream.get_ref().1.peer_certificates().and_then(|it| Identity::of(it.first()?));
             converse(stream, peer.map(Arc::new), routes).await;
         }
         Ok(Err((error, mut stream))) if error.kind() == std::io::ErrorKind::InvalidData => {
             tracing::warn!(peer = ?stream.peer_addr().ok(), %error, "a TLS handshake failed");
             // Closing with data unread sends a reset, which can overtake the alert that says why.
-            let _ = timeout(REFUSAL_TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+            let _ = timeout(REFUSAL_TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink()))
+                .await;
         }
         _ => {}
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Option<Arc<Identity>>, routes: Router) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: Option<Arc<Identity>>,
+    routes: Router,
+) {
     let asked = tokio::sync::Notify::new();
-    let service = hyper::service::service_fn(|mut request: http::Request<hyper::body::Incoming>| {
-        asked.notify_one();
-        if let Some(peer) = &peer {
-            request.extensions_mut().insert(peer.clone());
-        }
-        routes.clone().oneshot(request)
-    });
+    let service =
+        hyper::service::service_fn(|mut request: http::Request<hyper::body::Incoming>| {
+            asked.notify_one();
+            if let Some(peer) = &peer {
+                request.extensions_mut().insert(peer.clone());
+            }
+            routes.clone().oneshot(request)
+        });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-    builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).max_concurrent_streams(MAX_STREAMS);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .max_concurrent_streams(MAX_STREAMS);
     let silent = async {
         if timeout(GREETING_TIMEOUT, asked.notified()).await.is_ok() {
             std::future::pending().await
@@ -129,7 +155,8 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, 
 
 /// Starts listening for SIGTERM and SIGINT now, and ends at the first.
 pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -147,5 +174,9 @@ pub fn parse_address(text: &str, default_port: Option<u16>) -> Result<SocketAddr
         _ => text.to_owned(),
     };
     let bare = || Some(SocketAddr::new(text.parse().ok()?, default_port?));
-    spelled_out.parse().ok().or_else(bare).ok_or_else(|| "expected IP:PORT, such as 0.0.0.0:9464".into())
+    spelled_out
+        .parse()
+        .ok()
+        .or_else(bare)
+        .ok_or_else(|| "expected IP:PORT, such as 0.0.0.0:9464".into())
 }

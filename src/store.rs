@@ -39,10 +39,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-pub use self::{
-    maintenance::Cycles,
-    rows::ClusterView,
-};
+pub use self::{maintenance::Cycles, rows::ClusterView};
 
 const POOL_SIZE: u32 = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -65,12 +62,17 @@ impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         let code = error.as_database_error().and_then(|error| error.code());
         // Data exceptions, broken constraints and exceeded limits.
-        let is_bad_data = code.is_some_and(|code| ["22", "23", "54"].iter().any(|it| code.starts_with(it)));
+        let is_bad_data =
+            code.is_some_and(|code| ["22", "23", "54"].iter().any(|it| code.starts_with(it)));
         let message = match &error {
             sqlx::Error::PoolTimedOut => "no connection could be made".into(),
             error => text::error_chain(error),
         };
-        Self::Database(if is_bad_data { StoreError::BadData(message) } else { StoreError::Unavailable(message) })
+        Self::Database(if is_bad_data {
+            StoreError::BadData(message)
+        } else {
+            StoreError::Unavailable(message)
+        })
     }
 }
 
@@ -114,8 +116,10 @@ impl Call {
     async fn run<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let began = Instant::now();
         let result = timeout(self.deadline(), work).await;
-        histogram!("nvke_controller_database_call_duration_seconds", "call" => self.as_str()).record(began.elapsed());
-        result.map_err(|_| StoreError::Unavailable(format!("no answer in {:?}", self.deadline())))?
+        histogram!("nvke_controller_database_call_duration_seconds", "call" => self.as_str())
+            .record(began.elapsed());
+        result
+            .map_err(|_| StoreError::Unavailable(format!("no answer in {:?}", self.deadline())))?
     }
 }
 
@@ -136,7 +140,13 @@ impl Store {
         let options = sqlx::ConnectOptions::disable_statement_logging(options);
         let pool = PgPoolOptions::new().max_connections(POOL_SIZE).acquire_timeout(CONNECT_TIMEOUT);
         let pool = pool.after_connect(|db, _| Box::pin(session::configure(db)));
-        Self { pool: pool.connect_lazy_with(options.clone()), options, replica, policy, changed: Arc::default() }
+        Self {
+            pool: pool.connect_lazy_with(options.clone()),
+            options,
+            replica,
+            policy,
+            changed: Arc::default(),
+        }
     }
 
     /// Outside the pool.

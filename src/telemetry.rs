@@ -1,10 +1,6 @@
 //! Logs on standard error, and traces over OTLP where the standard variables ask for them.
 
-use std::{
-    collections::HashMap,
-    io::IsTerminal,
-    sync::OnceLock,
-};
+use std::{collections::HashMap, io::IsTerminal, sync::OnceLock};
 
 use anyhow::Context;
 use notafter_actors::{closed_set, ports};
@@ -36,7 +32,9 @@ closed_set! {
 
 fn variable(name: &str) -> Option<String> {
     let name = |infix| format!("OTEL_EXPORTER_OTLP_{infix}{name}");
-    ["TRACES_", ""].iter().find_map(|infix| std::env::var(name(infix)).ok().filter(|it| !it.is_empty()))
+    ["TRACES_", ""]
+        .iter()
+        .find_map(|infix| std::env::var(name(infix)).ok().filter(|it| !it.is_empty()))
 }
 
 /// Call once, inside the runtime.
@@ -44,7 +42,8 @@ pub fn init(service: &'static str, format: LogFormat) -> anyhow::Result<()> {
     let ours = |target: &str| target.starts_with("notafter");
     // Libraries print whole Secrets and request bodies when they are verbose, whatever RUST_LOG says.
     let safe = filter_fn(move |it| {
-        ours(it.target()) || (it.is_event() && *it.level() <= Level::WARN && !it.target().starts_with("kube"))
+        ours(it.target())
+            || (it.is_event() && *it.level() <= Level::WARN && !it.target().starts_with("kube"))
     });
     let wanted = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,sqlx=error".into());
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
@@ -57,7 +56,10 @@ pub fn init(service: &'static str, format: LogFormat) -> anyhow::Result<()> {
         let only_ours = Targets::new().with_target("notafter", Level::INFO);
         tracing_opentelemetry::layer().with_tracer(tracer).with_filter(only_ours)
     });
-    tracing_subscriber::registry().with(logs.with_filter(wanted.and(safe))).with(traces).try_init()?;
+    tracing_subscriber::registry()
+        .with(logs.with_filter(wanted.and(safe)))
+        .with(traces)
+        .try_init()?;
     Ok(())
 }
 
@@ -89,7 +91,10 @@ pub fn resume(span: &Span, parent: Option<&str>) {
         let carrier = HashMap::from([(TRACEPARENT.to_owned(), parent.to_owned())]);
         let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
     }
-    span.record("trace_id", tracing::field::display(span.context().span().span_context().trace_id()));
+    span.record(
+        "trace_id",
+        tracing::field::display(span.context().span().span_context().trace_id()),
+    );
 }
 
 /// The W3C trace context of the current span, if traces are on.

@@ -76,7 +76,10 @@ impl Tenants {
     }
 
     async fn secrets(&self, name: &SecretRef) -> Result<Api<Secret>, String> {
-        let management = self.management(&format!("the Secret {name}")).await.map_err(|error| format!("{error:#}"))?;
+        let management = self
+            .management(&format!("the Secret {name}"))
+            .await
+            .map_err(|error| format!("{error:#}"))?;
         Ok(Api::namespaced(management.client.clone(), name.namespace()))
     }
 
@@ -85,9 +88,13 @@ impl Tenants {
         let from_secret = async {
             let name = self.secret_of(cluster).ok_or(ReadError::NoKubeconfig)?;
             let fail = |why: String| ReadError::Failed(format!("the Secret {name}: {why}"));
-            let secret = self.secrets(&name).await.map_err(ReadError::Failed)?.get_opt(name.name()).await;
-            let secret = secret.map_err(|error| fail(management::describe(&error)))?.ok_or_else(|| fail("it does not exist".into()))?;
-            let bytes = kubeconfig_in(&secret).ok_or_else(|| fail("it has no key `value` or `kubeconfig`".into()))?;
+            let secret =
+                self.secrets(&name).await.map_err(ReadError::Failed)?.get_opt(name.name()).await;
+            let secret = secret
+                .map_err(|error| fail(management::describe(&error)))?
+                .ok_or_else(|| fail("it does not exist".into()))?;
+            let bytes = kubeconfig_in(&secret)
+                .ok_or_else(|| fail("it has no key `value` or `kubeconfig`".into()))?;
             Ok(Found { bytes: bytes.to_vec(), origin: format!("the Secret {name}") })
         };
         match from_secret.await {
@@ -97,25 +104,37 @@ impl Tenants {
     }
 
     fn find_file(&self, cluster: &Cluster) -> Result<Option<Found>, ReadError> {
-        let Some(path) = self.kubeconfig_dir.as_ref().map(|dir| dir.join(format!("{}.conf", cluster.name))) else { return Ok(None) };
+        let Some(path) =
+            self.kubeconfig_dir.as_ref().map(|dir| dir.join(format!("{}.conf", cluster.name)))
+        else {
+            return Ok(None);
+        };
         let read = || {
             // Opening a pipe would wait for a writer.
             if !path.metadata()?.is_file() {
                 return Err(std::io::Error::other("it is not a regular file"));
             }
             // One byte over the limit is enough for it to be rejected, and counted.
-            let start = std::io::Read::take(File::open(&path)?, crate::kubeconfig::MAX_BYTES as u64 + 1);
+            let start =
+                std::io::Read::take(File::open(&path)?, crate::kubeconfig::MAX_BYTES as u64 + 1);
             input::read_bounded(start, 0, usize::MAX / 2)
         };
         match read() {
             Ok(bytes) => Ok(Some(Found { bytes, origin: path.display().to_string() })),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(ReadError::Failed(format!("cannot read {}: {error}", path.display()))),
+            Err(error) => {
+                Err(ReadError::Failed(format!("cannot read {}: {error}", path.display())))
+            }
         }
     }
 
     /// Checks a kubeconfig and makes a client of it. `node` is where it came from, if from one.
-    async fn admit(&self, cluster: &Cluster, found: &Found, node: Option<&NodeName>) -> Result<Client, ReadError> {
+    async fn admit(
+        &self,
+        cluster: &Cluster,
+        found: &Found,
+        node: Option<&NodeName>,
+    ) -> Result<Client, ReadError> {
         let source = if node.is_some() { Source::NodeAgent } else { Source::Secret };
         let key = (cluster.lease.cluster, source);
         let Rejection { field, why } = match kubeconfig::client(&found.bytes) {
@@ -130,7 +149,12 @@ impl Tenants {
         let message = format!("the kubeconfig from {} was rejected: {field}: {why}", found.origin);
         if self.recorded.lock().get(&key).is_none_or(|last| last != field) {
             let details = json!({"source": source, "from": found.origin, "field": field});
-            let event = Event::new(&cluster.name, Kind::KubeconfigRejected, Reason::UnsafeKubeconfig, details);
+            let event = Event::new(
+                &cluster.name,
+                Kind::KubeconfigRejected,
+                Reason::UnsafeKubeconfig,
+                details,
+            );
             let event = event.on(node.map_or("", NodeName::as_str)).with(Outcome::Failed);
             if self.store.record(ledger::AUTOMATIC, vec![event]).await.is_ok() {
                 self.recorded.lock().insert(key, field.to_owned());

@@ -49,9 +49,18 @@ pub fn router(store: Arc<Store>, tls: Arc<TlsDir>, policy: Policy) -> Router {
         .route("/search", get(fleet::search))
         .route("/clusters/{cluster}", get(cluster::page))
         .route("/clusters/{cluster}/nodes/{node}", get(node::page))
-        .route_layer(middleware::from_fn_with_state(Arc::new(Semaphore::new(MAX_PAGES_AT_ONCE)), take_turns))
-        .route("/style.css", get(([(header::CONTENT_TYPE, "text/css")], include_str!("web/style.css"))))
-        .route("/icon.svg", get(([(header::CONTENT_TYPE, "image/svg+xml")], include_str!("web/icon.svg"))))
+        .route_layer(middleware::from_fn_with_state(
+            Arc::new(Semaphore::new(MAX_PAGES_AT_ONCE)),
+            take_turns,
+        ))
+        .route(
+            "/style.css",
+            get(([(header::CONTENT_TYPE, "text/css")], include_str!("web/style.css"))),
+        )
+        .route(
+            "/icon.svg",
+            get(([(header::CONTENT_TYPE, "image/svg+xml")], include_str!("web/icon.svg"))),
+        )
         .fallback(async || Failure(StatusCode::NOT_FOUND, "There is no such page.".into()))
         .layer(middleware::map_response(harden))
         .with_state(Arc::new(Site { store, tls, policy }))
@@ -60,7 +69,11 @@ pub fn router(store: Arc<Store>, tls: Arc<TlsDir>, policy: Policy) -> Router {
 async fn take_turns(State(turns): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
     match tokio::time::timeout(QUEUE_TIMEOUT, turns.acquire()).await {
         Ok(_turn) => next.run(request).await,
-        Err(_) => Failure(StatusCode::SERVICE_UNAVAILABLE, "Too many pages are being made at once. Try again.".into()).into_response(),
+        Err(_) => Failure(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "Too many pages are being made at once. Try again.".into(),
+        )
+        .into_response(),
     }
 }
 
@@ -71,7 +84,9 @@ async fn harden(mut response: Response) -> Response {
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
@@ -83,14 +98,20 @@ impl IntoResponse for Html {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let title = if self.0 == StatusCode::NOT_FOUND { "Not found" } else { "The fleet can't be seen" };
-        (self.0, parts::page(title, "", html! { h1 { (title) } p.notice { (self.1) } })).into_response()
+        let title =
+            if self.0 == StatusCode::NOT_FOUND { "Not found" } else { "The fleet can't be seen" };
+        (self.0, parts::page(title, "", html! { h1 { (title) } p.notice { (self.1) } }))
+            .into_response()
     }
 }
 
 impl From<store::Error> for Failure {
     fn from(error: store::Error) -> Self {
-        let status = if matches!(error, store::Error::NotFound(_)) { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE };
+        let status = if matches!(error, store::Error::NotFound(_)) {
+            StatusCode::NOT_FOUND
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        };
         Self(status, error.to_string())
     }
 }

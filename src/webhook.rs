@@ -50,17 +50,28 @@ pub fn router(audit: Option<Arc<audit_logs::Caches>>) -> Router {
     let mut routes = route(Router::new(), "stamp-change", async |request| stamp::mutate(&request));
     if let Some(caches) = audit {
         let for_pods = caches.clone();
-        routes = route(routes, "mutate-kas-audit-logs", move |request| audit_logs::admit::pod(for_pods.clone(), request));
-        routes = route(routes, "mutate-kas-audit-log-config", move |request| audit_logs::admit::config_map(caches.clone(), request));
+        routes = route(routes, "mutate-kas-audit-logs", move |request| {
+            audit_logs::admit::pod(for_pods.clone(), request)
+        });
+        routes = route(routes, "mutate-kas-audit-log-config", move |request| {
+            audit_logs::admit::config_map(caches.clone(), request)
+        });
     }
     routes.layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
 }
 
-fn route<F>(routes: Router, name: &'static str, mutate: impl Fn(Arc<Request>) -> F + Clone + Send + Sync + 'static) -> Router
+fn route<F>(
+    routes: Router,
+    name: &'static str,
+    mutate: impl Fn(Arc<Request>) -> F + Clone + Send + Sync + 'static,
+) -> Router
 where
     F: Future<Output = Mutation> + Send,
 {
-    let count = move |result: &'static str, by| counter!("nvke_controller_webhook_admissions_total", "webhook" => name, "result" => result).increment(by);
+    let count = move |result: &'static str, by| {
+        counter!("nvke_controller_webhook_admissions_total", "webhook" => name, "result" => result)
+            .increment(by)
+    };
     ["patched", "unchanged", "error"].into_iter().for_each(|result| count(result, 0));
     let handler = move |body: bytes::Bytes| async move {
         let Ok(Review { request }) = serde_json::from_slice(&body) else {
@@ -70,22 +81,33 @@ where
         let request = Arc::new(request);
         let span = tracing::info_span!("admission", webhook = name, trace_id = Empty);
         telemetry::resume(&span, None);
-        let mutation = tokio::time::timeout(DEADLINE, mutate(request.clone())).instrument(span).await;
+        let mutation =
+            tokio::time::timeout(DEADLINE, mutate(request.clone())).instrument(span).await;
         let mut response = json!({"uid": request.uid, "allowed": true});
         match mutation.unwrap_or_else(|_| Err("it took too long".into())) {
             Ok(Some(edited)) if edited != request.object => {
                 count("patched", 1);
                 response["patchType"] = "JSONPatch".into();
-                response["patch"] = STANDARD.encode(json!(json_patch::diff(&request.object, &edited)).to_string()).into();
+                response["patch"] = STANDARD
+                    .encode(json!(json_patch::diff(&request.object, &edited)).to_string())
+                    .into();
             }
             Ok(_) => count("unchanged", 1),
             Err(why) => {
                 count("error", 1);
-                tracing::warn!(webhook = name, namespace = request.namespace.as_deref().map(text::clean), why, "admitted an object unchanged");
-                response["warnings"] = json!([text::clean(&format!("notafter left this object unchanged: {why}"))]);
+                tracing::warn!(
+                    webhook = name,
+                    namespace = request.namespace.as_deref().map(text::clean),
+                    why,
+                    "admitted an object unchanged"
+                );
+                response["warnings"] =
+                    json!([text::clean(&format!("notafter left this object unchanged: {why}"))]);
             }
         }
-        Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
+        Ok(Json(
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+        ))
     };
     routes.route(&format!("/{name}"), post(handler))
 }

@@ -96,14 +96,20 @@ fn decode_finding(credential: Credential, given: &pb::Credential) -> Result<Find
             let sha256 = given.sha256.parse().ok();
             State::Available(Certificate {
                 not_after: not_after.ok_or_else(|| format!("{credential} has no valid date"))?,
-                sha256: sha256.ok_or_else(|| format!("{credential} has a malformed fingerprint"))?,
+                sha256: sha256
+                    .ok_or_else(|| format!("{credential} has a malformed fingerprint"))?,
             })
         }
         pb::CredentialState::Missing => State::Missing(reason),
         pb::CredentialState::Invalid => State::Invalid(reason),
         pb::CredentialState::Unspecified => return Err(format!("{credential} has no state")),
     };
-    Ok(Finding { credential, required: given.required, state, restart_pending: given.restart_pending })
+    Ok(Finding {
+        credential,
+        required: given.required,
+        state,
+        restart_pending: given.restart_pending,
+    })
 }
 
 #[cfg(test)]
@@ -121,7 +127,10 @@ mod tests {
     }
 
     fn decode(credentials: Vec<pb::Credential>) -> Result<Report, String> {
-        decode_report(pb::InspectKubernetesCertificatesResponse { credentials, ..Default::default() })
+        decode_report(pb::InspectKubernetesCertificatesResponse {
+            credentials,
+            ..Default::default()
+        })
     }
 
     #[test]

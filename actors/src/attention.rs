@@ -103,7 +103,12 @@ pub fn expiry_phrase(not_after: i64, now: Timestamp) -> String {
 }
 
 /// How urgent a certificate's date is, if at all.
-pub fn urgency(credential: Credential, not_after: i64, warning_days: u32, now: Timestamp) -> Option<Severity> {
+pub fn urgency(
+    credential: Credential,
+    not_after: i64,
+    warning_days: u32,
+    now: Timestamp,
+) -> Option<Severity> {
     let within = |days: u32| not_after < (now + DAY * days).seconds();
     if credential.critical_days().is_some_and(within) {
         Some(Severity::Critical)
@@ -115,7 +120,8 @@ pub fn urgency(credential: Credential, not_after: i64, warning_days: u32, now: T
 pub fn health(node: &Node, policy: &Policy, now: Timestamp) -> Health {
     let report = node.observation.iter().map(|observation| &observation.report);
     let dates = report.clone().flat_map(|report| report.certificates());
-    let worst = dates.filter_map(|(it, at)| urgency(it, at.not_after, policy.warning_days, now)).min();
+    let worst =
+        dates.filter_map(|(it, at)| urgency(it, at.not_after, policy.warning_days, now)).min();
     let flawed = report.flat_map(|it| &it.findings).any(|it| it.is_lacking() || it.restart_pending);
     match worst {
         _ if !node.joined => Health::NotJoined,
@@ -138,7 +144,12 @@ pub fn of_identity(what: &str, expiry: Timestamp, now: Timestamp) -> Option<Prob
     })
 }
 
-pub fn of_node(cluster: &ClusterName, node: &Node, policy: &Policy, now: Timestamp) -> Vec<Problem> {
+pub fn of_node(
+    cluster: &ClusterName,
+    node: &Node,
+    policy: &Policy,
+    now: Timestamp,
+) -> Vec<Problem> {
     if !node.joined {
         return Vec::new();
     }
@@ -149,14 +160,22 @@ pub fn of_node(cluster: &ClusterName, node: &Node, policy: &Policy, now: Timesta
     if !seen {
         problems.push(not_inspected(cluster, node, policy, now));
     }
-    problems.extend(node.agent_identity_expiry.and_then(|at| of_identity("the agent's identity", at, now)));
+    problems.extend(
+        node.agent_identity_expiry.and_then(|at| of_identity("the agent's identity", at, now)),
+    );
     for problem in &mut problems {
         (problem.cluster, problem.node) = (Some(cluster.clone()), Some(node.name.clone()));
     }
     problems
 }
 
-fn of_finding(cluster: &ClusterName, finding: &Finding, seen: bool, policy: &Policy, now: Timestamp) -> Vec<Problem> {
+fn of_finding(
+    cluster: &ClusterName,
+    finding: &Finding,
+    seen: bool,
+    policy: &Policy,
+    now: Timestamp,
+) -> Vec<Problem> {
     let credential = finding.credential;
     let mut problems = Vec::new();
     if let Some(&crate::inspection::Certificate { not_after, .. }) = finding.state.certificate()
@@ -207,7 +226,9 @@ fn not_inspected(cluster: &ClusterName, node: &Node, policy: &Policy, now: Times
         Some((_, Some(failure))) => (
             format!("cannot be inspected ({}): {}", failure.kind, failure.detail()),
             match failure.kind {
-                FailureKind::Unreachable | FailureKind::Timeout => "check the agent and the route to it, then: ",
+                FailureKind::Unreachable | FailureKind::Timeout => {
+                    "check the agent and the route to it, then: "
+                }
                 FailureKind::Identity => "check the agent's TLS directory, then: ",
                 FailureKind::WrongNode => "correct the node's address, then: ",
                 FailureKind::Unimplemented => "upgrade the agent, then: ",
@@ -222,11 +243,19 @@ fn not_inspected(cluster: &ClusterName, node: &Node, policy: &Policy, now: Times
     Problem::new(Kind::NotInspected, summary, next_step)
 }
 
-pub fn of_cluster(cluster: &Cluster, joined_nodes: u64, policy: &Policy, now: Timestamp) -> Vec<Problem> {
+pub fn of_cluster(
+    cluster: &Cluster,
+    joined_nodes: u64,
+    policy: &Policy,
+    now: Timestamp,
+) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut add = |kind, summary: String, next_step: &str| {
         let next_step = next_step.replace("CLUSTER", cluster.name.as_str());
-        problems.push(Problem { cluster: Some(cluster.name.clone()), ..Problem::new(kind, summary, next_step) });
+        problems.push(Problem {
+            cluster: Some(cluster.name.clone()),
+            ..Problem::new(kind, summary, next_step)
+        });
     };
     of_maintenance(cluster, policy, now, &mut add);
     if cluster.csr_enabled && policy.monitoring {
@@ -239,10 +268,16 @@ pub fn of_cluster(cluster: &Cluster, joined_nodes: u64, policy: &Policy, now: Ti
     for (reason, count) in &cluster.discovery.left_out {
         let next_step = match reason {
             LeftOut::MaxNodes => "raise tenants.discovery.maxNodes if these nodes are real",
-            LeftOut::AddressNotAllowed => "widen tenants.discovery.allowedNetworks if these addresses are right",
+            LeftOut::AddressNotAllowed => {
+                "widen tenants.discovery.allowedNetworks if these addresses are right"
+            }
             LeftOut::NoAddress => "check why these Nodes have no InternalIP",
         };
-        add(Kind::NodesLeftOut, format!("discovery left out {count} of its nodes ({reason})"), next_step);
+        add(
+            Kind::NodesLeftOut,
+            format!("discovery left out {count} of its nodes ({reason})"),
+            next_step,
+        );
     }
     if joined_nodes == 0 {
         let next_step = "notafter node add CLUSTER/NODE --address HOST --role ROLE";
@@ -251,7 +286,12 @@ pub fn of_cluster(cluster: &Cluster, joined_nodes: u64, policy: &Policy, now: Ti
     problems
 }
 
-fn of_maintenance(cluster: &Cluster, policy: &Policy, now: Timestamp, add: &mut impl FnMut(Kind, String, &str)) {
+fn of_maintenance(
+    cluster: &Cluster,
+    policy: &Policy,
+    now: Timestamp,
+    add: &mut impl FnMut(Kind, String, &str),
+) {
     const SHOW: &str = "notafter maintenance show CLUSTER";
     let maintenance = &cluster.maintenance;
     if let Some(cycle) = maintenance.cycles.first() {
@@ -278,7 +318,11 @@ fn of_maintenance(cluster: &Cluster, policy: &Policy, now: Timestamp, add: &mut 
     if let Some(rotation) = &maintenance.rotation {
         let idle = now.since(rotation.progress_at);
         if rotation.state == RotationState::Failed {
-            add(Kind::RotationFailed, "etcd key rotation failed".into(), "runbook: NVKEEtcdKeyRotationFailed");
+            add(
+                Kind::RotationFailed,
+                "etcd key rotation failed".into(),
+                "runbook: NVKEEtcdKeyRotationFailed",
+            );
         } else if rotation.state == RotationState::Running && idle > STUCK_AFTER {
             let summary = format!("etcd key rotation has made no progress for {}", roughly(idle));
             add(Kind::RotationStuck, summary, "runbook: NVKEEtcdKeyRotationStuck");
@@ -287,7 +331,8 @@ fn of_maintenance(cluster: &Cluster, policy: &Policy, now: Timestamp, add: &mut 
 }
 
 fn of_csrs(cluster: &Cluster, now: Timestamp, add: &mut impl FnMut(Kind, String, &str)) {
-    const LIST: &str = "kubectl get csr --field-selector spec.signerName=kubernetes.io/kubelet-serving";
+    const LIST: &str =
+        "kubectl get csr --field-selector spec.signerName=kubernetes.io/kubelet-serving";
     let stale = match cluster.csr.snapshot {
         None => Some("they have not been read yet".to_owned()),
         Some(it) if now.since(it.observed_at) > CSR_OBSERVATION_LIMIT => {
@@ -306,10 +351,17 @@ fn of_csrs(cluster: &Cluster, now: Timestamp, add: &mut impl FnMut(Kind, String,
     }
     let Some(counts) = cluster.csr.snapshot.map(|snapshot| snapshot.counts) else { return };
     if counts.failed + counts.denied > 0 {
-        let summary = format!("kubelet-serving CSRs: {} failed, {} denied", counts.failed, counts.denied);
+        let summary =
+            format!("kubelet-serving CSRs: {} failed, {} denied", counts.failed, counts.denied);
         add(Kind::CsrFailed, summary, LIST);
     }
-    if let Some(age) = counts.oldest_pending.map(|at| now.since(at)).filter(|age| *age > CSR_PENDING_LIMIT) {
-        add(Kind::CsrStale, format!("a kubelet-serving CSR has been pending for {}", roughly(age)), LIST);
+    if let Some(age) =
+        counts.oldest_pending.map(|at| now.since(at)).filter(|age| *age > CSR_PENDING_LIMIT)
+    {
+        add(
+            Kind::CsrStale,
+            format!("a kubelet-serving CSR has been pending for {}", roughly(age)),
+            LIST,
+        );
     }
 }

@@ -198,7 +198,12 @@ impl Maintenance {
     }
 
     /// Accepts a scheduled cycle. One that was refused fails at once, so it never holds the lock.
-    pub fn begin_scheduled(&mut self, id: String, refusal: Option<Obstacle>, now: Timestamp) -> Result<(), Refusal> {
+    pub fn begin_scheduled(
+        &mut self,
+        id: String,
+        refusal: Option<Obstacle>,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
         self.accept(Request { id: id.clone(), scheduled: true, ..Request::default() }, now)?;
         if let Some(Obstacle { reason, detail }) = refusal {
             self.advance(&id, Progress::Ended { reason, detail }, now);

@@ -79,7 +79,10 @@ impl Registry {
     pub fn snapshot(&self) -> Option<Snapshot> {
         let fleet = self.0.read();
         let copy = |entry: &Entry| (entry.cluster.clone(), entry.nodes.values().cloned().collect());
-        Some(Snapshot { summary: fleet.summary?, clusters: fleet.clusters.values().map(copy).collect() })
+        Some(Snapshot {
+            summary: fleet.summary?,
+            clusters: fleet.clusters.values().map(copy).collect(),
+        })
     }
 
     pub fn leases(&self) -> Vec<Lease> {

@@ -119,7 +119,9 @@ pub struct EtcdMembers {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Operation {
     Running,
-    Succeeded { skipped: Vec<Component> },
+    Succeeded {
+        skipped: Vec<Component>,
+    },
     /// The agent has stopped, and will never resume this operation.
     Failed(String),
 }
@@ -179,7 +181,8 @@ pub async fn plan(
 /// The credentials that a renewal of this node replaces. An etcd that kubeadm does not run has
 /// its certificates from elsewhere.
 pub fn covered(report: &Report) -> impl Iterator<Item = (crate::catalog::Credential, i64)> {
-    let foreign_etcd = report.notes.iter().any(|it| matches!(it, Note::ExternalEtcd | Note::HostEtcd));
+    let foreign_etcd =
+        report.notes.iter().any(|it| matches!(it, Note::ExternalEtcd | Note::HostEtcd));
     report
         .certificates()
         .filter(move |(it, _)| it.is_renewable() && !(foreign_etcd && it.is_for_etcd()))

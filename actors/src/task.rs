@@ -15,7 +15,10 @@ impl Task {
 
     /// Sends the result to the actor. A panic in the work kills the actor, so that its supervisor
     /// restarts it and it never waits for an answer that can't come.
-    pub fn reply<M: Message>(to: &ActorRef<M>, work: impl Future<Output = M> + Send + 'static) -> Self {
+    pub fn reply<M: Message>(
+        to: &ActorRef<M>,
+        work: impl Future<Output = M> + Send + 'static,
+    ) -> Self {
         let actor = to.clone();
         Self::spawn(AssertUnwindSafe(work).catch_unwind().map(move |result| match result {
             Ok(message) => drop(actor.cast(message)),

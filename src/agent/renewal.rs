@@ -34,7 +34,9 @@ pub struct Renewer {
 impl Renewer {
     /// Resumes an operation that an earlier agent left unfinished.
     pub async fn start(root: Root, kubeadm: PathBuf) -> anyhow::Result<Arc<Self>> {
-        let journal = Journal::open(&root).await.context("--allow-renewal needs to keep its progress on disk")?;
+        let journal = Journal::open(&root)
+            .await
+            .context("--allow-renewal needs to keep its progress on disk")?;
         let renewer = Arc::new(Self { root, kubeadm, journal, running: Mutex::default() });
         if let Some(record) = renewer.journal.unfinished()? {
             tracing::info!(operation = record.id, "resuming a renewal");
@@ -53,19 +55,31 @@ impl Renewer {
         let renews_etcd = renewal::covered(report).any(|(credential, _)| credential.is_for_etcd());
         for (finding, path) in report.findings.iter().zip(&inspection.paths) {
             let credential = finding.credential;
-            if !(credential.is_ca() || credential.is_renewable()) || (credential.is_for_etcd() && !renews_etcd) {
+            if !(credential.is_ca() || credential.is_renewable())
+                || (credential.is_for_etcd() && !renews_etcd)
+            {
                 continue;
             }
             if finding.is_lacking() {
-                return Err(not_ready(format!("{path} is {}; repair it first", finding.state.as_str())));
+                return Err(not_ready(format!(
+                    "{path} is {}; repair it first",
+                    finding.state.as_str()
+                )));
             }
             if credential.is_ca() && !self.root.exists(&files::key_of(path)) {
-                return Err(Obstacle::new(Reason::CaWithoutKey, format!("the CA {path} has no key on the node")));
+                return Err(Obstacle::new(
+                    Reason::CaWithoutKey,
+                    format!("the CA {path} has no key on the node"),
+                ));
             }
         }
         for component in Component::ALL {
-            if Manifest::read(&self.root, *component).map_err(not_ready)?.is_some() && processes::list(&self.root).is_none() {
-                return Err(not_ready("there is no proc under --root, so a restart can't be seen".into()));
+            if Manifest::read(&self.root, *component).map_err(not_ready)?.is_some()
+                && processes::list(&self.root).is_none()
+            {
+                return Err(not_ready(
+                    "there is no proc under --root, so a restart can't be seen".into(),
+                ));
             }
         }
         let owed = self.journal.owed().map_err(|error| not_ready(format!("{error:#}")))?;
@@ -73,7 +87,12 @@ impl Renewer {
     }
 
     /// Starts or resumes the operation unless it is running or has ended, and says how it stands.
-    pub fn run(self: &Arc<Self>, id: &str, action: Action, expires_at: Timestamp) -> anyhow::Result<pb::RunRenewalResponse> {
+    pub fn run(
+        self: &Arc<Self>,
+        id: &str,
+        action: Action,
+        expires_at: Timestamp,
+    ) -> anyhow::Result<pb::RunRenewalResponse> {
         let mut running = self.running.lock();
         let record = match self.journal.load(id)? {
             Some(record) => record,
@@ -81,7 +100,8 @@ impl Renewer {
                 let mut record = Record::new(id, action, expires_at);
                 // Recorded, so that a delayed copy of this request can't start it later.
                 if let Some(other) = self.journal.unfinished()? {
-                    record.phase = Phase::Failed(format!("operation {} has not ended on this node", other.id));
+                    record.phase =
+                        Phase::Failed(format!("operation {} has not ended on this node", other.id));
                 }
                 self.journal.save(&record)?;
                 record

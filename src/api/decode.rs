@@ -33,8 +33,13 @@ pub fn node_ref(given: &pb::NodeRef) -> Result<(ClusterName, NodeName), Status> 
 }
 
 pub fn phase(text: &str) -> Result<&str, Status> {
-    let is_plain = text.len() <= MAX_PHASE_CHARS && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_. ".contains(c));
-    let rule = || Status::invalid_argument(format!("a phase is up to {MAX_PHASE_CHARS} letters, digits, spaces, '-', '_' and '.'"));
+    let is_plain = text.len() <= MAX_PHASE_CHARS
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_. ".contains(c));
+    let rule = || {
+        Status::invalid_argument(format!(
+            "a phase is up to {MAX_PHASE_CHARS} letters, digits, spaces, '-', '_' and '.'"
+        ))
+    };
     is_plain.then_some(text.trim()).ok_or_else(rule)
 }
 
@@ -52,7 +57,8 @@ pub fn node(given: pb::NodeSpec) -> Result<NodeSpec, Status> {
     Ok(NodeSpec {
         name: word(&given.name)?,
         address: word(&given.address)?,
-        role: wire::decode_role(given.role).ok_or_else(|| Status::invalid_argument("the role is control-plane or worker"))?,
+        role: wire::decode_role(given.role)
+            .ok_or_else(|| Status::invalid_argument("the role is control-plane or worker"))?,
         joined: given.joined.unwrap_or(true),
     })
 }
@@ -71,9 +77,14 @@ pub struct Fleet {
 pub async fn fleet(mut messages: Streaming<pb::ApplyRequest>) -> Result<Fleet, Status> {
     let mut fleet = Fleet::default();
     loop {
-        let message = tokio::time::timeout(MESSAGE_TIMEOUT, messages.message()).await.unwrap_or(Ok(None))?;
-        let message = message.ok_or_else(|| Status::invalid_argument("the fleet was cut short; nothing was changed"))?;
-        let refusal = |why: Status| Status::invalid_argument(format!("{}; nothing was changed", why.message()));
+        let message =
+            tokio::time::timeout(MESSAGE_TIMEOUT, messages.message()).await.unwrap_or(Ok(None))?;
+        let message = message.ok_or_else(|| {
+            Status::invalid_argument("the fleet was cut short; nothing was changed")
+        })?;
+        let refusal = |why: Status| {
+            Status::invalid_argument(format!("{}; nothing was changed", why.message()))
+        };
         fleet.add_nodes(message.more_nodes).map_err(refusal)?;
         for pb::ApplyCluster { cluster, nodes } in message.clusters {
             fleet.add_cluster(cluster).and_then(|()| fleet.add_nodes(nodes)).map_err(refusal)?;
@@ -88,10 +99,15 @@ impl Fleet {
     fn add_cluster(&mut self, given: Option<pb::ClusterSpec>) -> Result<(), Status> {
         let spec = cluster(given)?;
         if !self.cluster_names.insert(spec.name.clone()) {
-            return Err(Status::invalid_argument(format!("the cluster {} is given twice", spec.name)));
+            return Err(Status::invalid_argument(format!(
+                "the cluster {} is given twice",
+                spec.name
+            )));
         }
         if self.clusters.len() == MAX_CLUSTERS {
-            return Err(Status::invalid_argument(format!("a fleet has at most {MAX_CLUSTERS} clusters")));
+            return Err(Status::invalid_argument(format!(
+                "a fleet has at most {MAX_CLUSTERS} clusters"
+            )));
         }
         self.node_names.clear();
         self.clusters.push((spec, Vec::new()));
@@ -104,9 +120,14 @@ impl Fleet {
             return Err(Status::invalid_argument(format!("a fleet has at most {MAX_NODES} nodes")));
         }
         for given in given {
-            let (cluster, nodes) = self.clusters.last_mut().ok_or_else(|| Status::invalid_argument("nodes came before any cluster"))?;
+            let (cluster, nodes) = self
+                .clusters
+                .last_mut()
+                .ok_or_else(|| Status::invalid_argument("nodes came before any cluster"))?;
             let name = text::quoted(&given.name);
-            let bad = |why: &str| Status::invalid_argument(format!("the node {name} of {}: {why}", cluster.name));
+            let bad = |why: &str| {
+                Status::invalid_argument(format!("the node {name} of {}: {why}", cluster.name))
+            };
             let spec = node(given).map_err(|why| bad(why.message()))?;
             if !self.node_names.insert(spec.name.clone()) {
                 return Err(bad("it is given twice"));

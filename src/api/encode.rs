@@ -25,12 +25,14 @@ pub fn cluster(view: &ClusterView) -> pb::Cluster {
         discovered: cluster.discovered,
         node_count: view.nodes,
         owner: text(view.owner.as_ref()),
-        csr_snapshot: cluster.csr.snapshot.filter(|_| cluster.csr_enabled).map(|it| pb::CsrSnapshot {
-            pending: it.counts.pending,
-            failed: it.counts.failed,
-            denied: it.counts.denied,
-            oldest_pending_at: it.counts.oldest_pending.map(Timestamp::seconds),
-            observed_at: it.observed_at.seconds(),
+        csr_snapshot: cluster.csr.snapshot.filter(|_| cluster.csr_enabled).map(|it| {
+            pb::CsrSnapshot {
+                pending: it.counts.pending,
+                failed: it.counts.failed,
+                denied: it.counts.denied,
+                oldest_pending_at: it.counts.oldest_pending.map(Timestamp::seconds),
+                observed_at: it.observed_at.seconds(),
+            }
         }),
         csr_error: text(cluster.csr.error.as_ref().filter(|_| cluster.csr_enabled)),
     }
@@ -38,7 +40,8 @@ pub fn cluster(view: &ClusterView) -> pb::Cluster {
 
 pub fn node(cluster: &ClusterName, node: &Node, policy: &Policy) -> pb::Node {
     let now = Timestamp::now();
-    let report = node.observation.as_ref().map(|it| wire::encode_report(&it.report)).unwrap_or_default();
+    let report =
+        node.observation.as_ref().map(|it| wire::encode_report(&it.report)).unwrap_or_default();
     let failure = node.attempt.as_ref().and_then(|attempt| attempt.failure.as_ref());
     pb::Node {
         cluster: cluster.to_string(),
@@ -49,7 +52,8 @@ pub fn node(cluster: &ClusterName, node: &Node, policy: &Policy) -> pb::Node {
         discovered: node.discovered,
         health: attention::health(node, policy, now).to_string(),
         attempted_at: node.attempt.as_ref().map(|attempt| attempt.at.seconds()),
-        failure: failure.map(|it| pb::Failure { kind: it.kind.to_string(), detail: it.detail().to_owned() }),
+        failure: failure
+            .map(|it| pb::Failure { kind: it.kind.to_string(), detail: it.detail().to_owned() }),
         next_attempt_at: node.next_attempt(policy, now).map(Timestamp::seconds),
         observed_at: node.observation.as_ref().map(|observation| observation.at.seconds()),
         layout: report.layout,
@@ -62,7 +66,11 @@ pub fn node(cluster: &ClusterName, node: &Node, policy: &Policy) -> pb::Node {
 /// With only the credential that expires first.
 pub fn listed_node(cluster: &ClusterName, listed: &Node, policy: &Policy) -> pb::Node {
     let mut node = node(cluster, listed, policy);
-    let first = node.credentials.drain(..).filter(|it| it.not_after.is_some()).min_by_key(|it| it.not_after);
+    let first = node
+        .credentials
+        .drain(..)
+        .filter(|it| it.not_after.is_some())
+        .min_by_key(|it| it.not_after);
     pb::Node { credentials: first.into_iter().collect(), ..node }
 }
 
@@ -89,7 +97,9 @@ pub fn cycle(cycle: &Cycle) -> pb::Cycle {
         ended_at: cycle.end.as_ref().map(|end| end.at.seconds()),
         reason: text(cycle.end.as_ref().map(|end| end.reason)),
         detail: text(cycle.end.as_ref().map(|end| &end.detail)),
-        steps: steps.map(|it| pb::CycleStep { node: it.node.to_string(), action: it.action.to_string() }).collect(),
+        steps: steps
+            .map(|it| pb::CycleStep { node: it.node.to_string(), action: it.action.to_string() })
+            .collect(),
         steps_done: cycle.steps_done as u32,
         skipped: cycle.skipped.clone(),
     }
@@ -100,7 +110,10 @@ pub fn maintenance(cluster: &Cluster, policy: &Policy) -> pb::Maintenance {
     pb::Maintenance {
         cluster: cluster.name.to_string(),
         renewal: wire::encode_mode(maintenance.mode()),
-        due_at: maintenance.due(policy).filter(|_| policy.scheduled_renewal).map(Timestamp::seconds),
+        due_at: maintenance
+            .due(policy)
+            .filter(|_| policy.scheduled_renewal)
+            .map(Timestamp::seconds),
         lock_holder: text(maintenance.lock.as_ref().map(|lock| &lock.holder)),
         lock_retained: maintenance.is_lock_retained(),
         cycles: maintenance.cycles.iter().map(cycle).collect(),

@@ -37,7 +37,13 @@ where
             let _ = sender.send(Err(status)).await;
         }
     };
-    Response::new(stream::select(ReceiverStream::new(messages), work.into_stream().filter_map(async |()| None)).boxed())
+    Response::new(
+        stream::select(
+            ReceiverStream::new(messages),
+            work.into_stream().filter_map(async |()| None),
+        )
+        .boxed(),
+    )
 }
 
 /// At least one message, even for no items.
@@ -46,19 +52,28 @@ pub fn in_pages<T: Send + Sync + 'static, M: Send + 'static>(
     message: impl Fn(&[T]) -> M + Send + 'static,
 ) -> Response<Stream<M>> {
     let starts = (0..items.len().max(1)).step_by(PAGE);
-    Response::new(stream::iter(starts.map(move |at| Ok(message(&items[at..items.len().min(at + PAGE)])))).boxed())
+    Response::new(
+        stream::iter(starts.map(move |at| Ok(message(&items[at..items.len().min(at + PAGE)]))))
+            .boxed(),
+    )
 }
 
 impl Api {
-    pub(super) fn stream_nodes(&self, clusters: Vec<ClusterView>) -> Response<Stream<pb::ListNodesResponse>> {
+    pub(super) fn stream_nodes(
+        &self,
+        clusters: Vec<ClusterView>,
+    ) -> Response<Stream<pb::ListNodesResponse>> {
         let api = self.clone();
         generate(|out| async move {
             for ClusterView { cluster, .. } in clusters {
                 let mut after = Some(String::new());
                 while let Some(name) = after {
-                    let page = api.store.nodes_after(cluster.lease.cluster, &name, PAGE as i64).await?;
+                    let page =
+                        api.store.nodes_after(cluster.lease.cluster, &name, PAGE as i64).await?;
                     after = page.get(PAGE - 1).map(|last| last.name.to_string());
-                    let nodes = page.iter().map(|node| encode::listed_node(&cluster.name, node, &api.policy));
+                    let nodes = page
+                        .iter()
+                        .map(|node| encode::listed_node(&cluster.name, node, &api.policy));
                     out.send(pb::ListNodesResponse { nodes: nodes.collect() }).await?;
                 }
             }
@@ -66,7 +81,10 @@ impl Api {
         })
     }
 
-    pub(super) fn stream_events(&self, filter: pb::ListAuditEventsRequest) -> Response<Stream<pb::ListAuditEventsResponse>> {
+    pub(super) fn stream_events(
+        &self,
+        filter: pb::ListAuditEventsRequest,
+    ) -> Response<Stream<pb::ListAuditEventsResponse>> {
         let store = self.store.clone();
         generate(|out| async move {
             let mut last = None;
@@ -80,28 +98,43 @@ impl Api {
     }
 
     /// Watches the database, since another replica may be doing the work.
-    pub(super) fn stream_inspection(&self, cluster: ClusterName, mut request: Requested, wait: bool) -> Response<Stream<pb::InspectResponse>> {
+    pub(super) fn stream_inspection(
+        &self,
+        cluster: ClusterName,
+        mut request: Requested,
+        wait: bool,
+    ) -> Response<Stream<pb::InspectResponse>> {
         let api = self.clone();
         generate(|out| async move {
-            let progress = pb::InspectResponse { total: request.nodes.len() as u64, ..Default::default() };
+            let progress =
+                pb::InspectResponse { total: request.nodes.len() as u64, ..Default::default() };
             out.send(progress.clone()).await?;
             let mut pause = FIRST_POLL;
             while wait && (request.csrs || !request.nodes.is_empty()) {
                 tokio::time::sleep(pause).await;
                 pause = SLOWEST_POLL.min(pause + pause / 4);
                 let unserved = api.store.unserved(&request).await?;
-                let served: Vec<_> = request.nodes.extract_if(.., |id| !unserved.contains(id)).collect();
+                let served: Vec<_> =
+                    request.nodes.extract_if(.., |id| !unserved.contains(id)).collect();
                 for ids in served.chunks(PAGE) {
                     let nodes = api.store.nodes_by_id(ids).await?;
-                    let nodes = nodes.iter().map(|(_, node)| encode::listed_node(&cluster, node, &api.policy));
-                    out.send(pb::InspectResponse { nodes: nodes.collect(), ..progress.clone() }).await?;
+                    let nodes = nodes
+                        .iter()
+                        .map(|(_, node)| encode::listed_node(&cluster, node, &api.policy));
+                    out.send(pb::InspectResponse { nodes: nodes.collect(), ..progress.clone() })
+                        .await?;
                 }
                 let stored = api.store.cluster(&cluster).await?;
                 if request.csrs && (stored.csr.served >= request.revision || !stored.csr_enabled) {
                     request.csrs = false;
                     let view = api.store.counted_clusters(Some(&cluster)).await?;
                     let csr_skipped = stored.csr.error == Some(ReadError::NoKubeconfig);
-                    out.send(pb::InspectResponse { cluster: view.first().map(encode::cluster), csr_skipped, ..progress.clone() }).await?;
+                    out.send(pb::InspectResponse {
+                        cluster: view.first().map(encode::cluster),
+                        csr_skipped,
+                        ..progress.clone()
+                    })
+                    .await?;
                 }
             }
             Ok(())

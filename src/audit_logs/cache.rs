@@ -29,7 +29,12 @@ where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     pub fn new(client: &Client, label_selector: &str) -> Self {
-        Self { api: Api::all(client.clone()), selector: label_selector.to_owned(), objects: RwLock::default(), changes: broadcast::Sender::new(1024) }
+        Self {
+            api: Api::all(client.clone()),
+            selector: label_selector.to_owned(),
+            objects: RwLock::default(),
+            changes: broadcast::Sender::new(1024),
+        }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -46,21 +51,31 @@ where
 
     pub fn within(&self, namespace: &str) -> Vec<Arc<K>> {
         let objects = self.objects.read();
-        let from_first = objects.iter().flat_map(|objects| objects.range((namespace.to_owned(), String::new())..));
-        from_first.take_while(|(key, _)| key.0 == namespace).map(|(_, object)| object.clone()).collect()
+        let from_first = objects
+            .iter()
+            .flat_map(|objects| objects.range((namespace.to_owned(), String::new())..));
+        from_first
+            .take_while(|(key, _)| key.0 == namespace)
+            .map(|(_, object)| object.clone())
+            .collect()
     }
 
     /// The namespace of each change, or `None` where any may be affected.
     pub fn changes(&self) -> impl Stream<Item = Option<String>> + Send + use<K> {
-        futures::stream::unfold(self.changes.subscribe(), async |mut changes| match changes.recv().await {
-            Err(broadcast::error::RecvError::Closed) => None,
-            change => Some((change.unwrap_or(None), changes)),
+        futures::stream::unfold(self.changes.subscribe(), async |mut changes| {
+            match changes.recv().await {
+                Err(broadcast::error::RecvError::Closed) => None,
+                change => Some((change.unwrap_or(None), changes)),
+            }
         })
     }
 
     /// Never ends. `trim` drops from each object what its readers don't need.
     pub async fn fill(&self, trim: impl Fn(&mut K)) {
-        let config = watcher::Config { label_selector: Some(self.selector.clone()).filter(|it| !it.is_empty()), ..Default::default() };
+        let config = watcher::Config {
+            label_selector: Some(self.selector.clone()).filter(|it| !it.is_empty()),
+            ..Default::default()
+        };
         let mut events = management::watch(self.api.clone(), config);
         let mut listing = Objects::new();
         let entry = |mut object: K| {
@@ -81,7 +96,11 @@ where
                 (Ok(Event::Apply(object) | Event::Delete(object)), Some(objects)) => {
                     let (key, object) = entry(object);
                     let _ = self.changes.send(object.namespace());
-                    drop(if is_delete { objects.remove(&key) } else { objects.insert(key, object) });
+                    drop(if is_delete {
+                        objects.remove(&key)
+                    } else {
+                        objects.insert(key, object)
+                    });
                 }
                 _ => {}
             }

@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    convert::Infallible,
     sync::Arc,
     time::Duration,
 };
@@ -100,12 +101,21 @@ impl Job for Snapshotter {
         ]);
         let for_changes = context.clone();
         let namespaces = Api::<PartialObjectMeta<Namespace>>::all(client.clone());
-        let reconciles = Controller::new(namespaces, watcher::Config::default().labels(&format!("{HOSTED}=true")))
-            .with_config(controller::Config::default().concurrency(CONCURRENCY))
-            .reconcile_on(changes.flat_map(move |namespace| stream::iter(for_changes.enqueue(namespace))))
-            .run(|namespace, context| context.reconcile(namespace.name_any()), |_, never, _| match *never {}, context.clone());
+        let reconciles = Controller::new(
+            namespaces,
+            watcher::Config::default().labels(&format!("{HOSTED}=true")),
+        )
+        .with_config(controller::Config::default().concurrency(CONCURRENCY))
+        .reconcile_on(
+            changes.flat_map(move |namespace| stream::iter(for_changes.enqueue(namespace))),
+        )
+        .run(
+            |namespace, context| context.reconcile(namespace.name_any()),
+            never_fails,
+            context.clone(),
+        );
         tokio::join!(
-            reconciles.for_each(async |_| {}),
+            reconciles.count(),
             context.pods.fill(trim),
             context.claims.fill(|_| {}),
             context.snapshots.fill(|_| {}),
@@ -113,6 +123,15 @@ impl Job for Snapshotter {
         );
         Ok(())
     }
+}
+
+/// `reconcile` sets its own retries, since it can have both a failure and a time to come back at.
+fn never_fails(
+    _: Arc<PartialObjectMeta<Namespace>>,
+    error: &Infallible,
+    _: Arc<Context>,
+) -> Action {
+    match *error {}
 }
 
 /// An API server's pod is about 30 KiB, nearly all of it in its spec.
@@ -136,7 +155,7 @@ impl Context {
         hosted.iter().map(|namespace| ObjectRef::from_obj(&**namespace)).collect()
     }
 
-    async fn reconcile(self: Arc<Self>, namespace: String) -> Result<Action, std::convert::Infallible> {
+    async fn reconcile(self: Arc<Self>, namespace: String) -> Result<Action, Infallible> {
         let waiting = self.waiting.lock().remove(&namespace);
         let _working = waiting.unwrap_or_else(|| self.queue.add()).start();
         if !self.caches.is_ready() {
@@ -147,7 +166,8 @@ impl Context {
         telemetry::resume(&span, None);
         let results = self.work(&namespace, &spec.snapshots).instrument(span).await;
 
-        let mut next = results.iter().flatten().flatten().min().map(|at| at.since(Timestamp::now()));
+        let mut next =
+            results.iter().flatten().flatten().min().map(|at| at.since(Timestamp::now()));
         let last_retry = self.retry_after.lock().remove(&namespace);
         if let Some(error) = results.into_iter().find_map(Result::err) {
             let retry = last_retry.map_or(FIRST_RETRY, |last| LONGEST_RETRY.min(last * 2));
@@ -156,39 +176,66 @@ impl Context {
             self.retry_after.lock().insert(namespace, retry);
             next = next.into_iter().chain([retry]).min();
         }
-        Ok(next.map_or(Action::await_change(), |delay| Action::requeue(delay.min(notafter_actors::time::HOUR))))
+        Ok(next.map_or(Action::await_change(), |delay| {
+            Action::requeue(delay.min(notafter_actors::time::HOUR))
+        }))
     }
 
     /// One result for each thing done, so that a failure stops none of the others.
-    async fn work(&self, namespace: &str, settings: &Snapshots) -> Vec<anyhow::Result<Option<Timestamp>>> {
-        let (pods, claims, client) = (self.pods.within(namespace), self.claims.within(namespace), &self.caches.client);
+    async fn work(
+        &self,
+        namespace: &str,
+        settings: &Snapshots,
+    ) -> Vec<anyhow::Result<Option<Timestamp>>> {
+        let (pods, claims, client) =
+            (self.pods.within(namespace), self.claims.within(namespace), &self.caches.client);
         // A conflict or an absence means that the cache is behind, and its next event brings us back.
         let settle = |result: kube::Result<_>| match result {
-            Err(error) if management::has_code(&error, 404) || management::has_code(&error, 409) => Ok(None),
+            Err(error)
+                if management::has_code(&error, 404) || management::has_code(&error, 409) =>
+            {
+                Ok(None)
+            }
             result => result.map_err(|error| anyhow::anyhow!(management::describe(&error))),
         };
         let mut results = Vec::new();
         for claim in &claims {
-            let pod_is_cached = pods.iter().any(|pod| claims::of(pod) == claim.metadata.name.as_deref());
+            let pod_is_cached =
+                pods.iter().any(|pod| claims::of(pod) == claim.metadata.name.as_deref());
             results.push(settle(claims::sweep(client, claim, pod_is_cached).await));
         }
         if !settings.enabled {
             return results;
         }
 
-        let crashed = pods.iter().filter_map(|pod| Some((Crash::of(pod)?, claims::of(pod)?.to_owned())));
-        let noted = claims.iter().filter_map(|claim| Some((Crash::noted_on(&**claim)?, claim.name_any())));
-        let crashes: BTreeSet<_> = crashed.chain(noted).map(|(crash, claim)| (crash.pod_name().to_owned(), claim)).collect();
+        let crashed =
+            pods.iter().filter_map(|pod| Some((Crash::of(pod)?, claims::of(pod)?.to_owned())));
+        let noted =
+            claims.iter().filter_map(|claim| Some((Crash::noted_on(&**claim)?, claim.name_any())));
+        let crashes: BTreeSet<_> = crashed
+            .chain(noted)
+            .map(|(crash, claim)| (crash.pod_name().to_owned(), claim))
+            .collect();
         let handler = Handler { caches: &self.caches, events: &self.events, settings, namespace };
         for (pod, claim) in crashes {
             results.push(handler.handle(&pod, &claim).await);
         }
 
         let snapshots = self.snapshots.within(namespace);
-        for snapshot in retention::excess(snapshots, settings.per_pod_retention_count, settings.namespace_retention_count) {
-            let params = DeleteParams::default().preconditions(Preconditions { resource_version: snapshot.resource_version(), uid: snapshot.uid() });
-            let deleted = Api::<VolumeSnapshot>::namespaced(client.clone(), namespace).delete(&snapshot.name_any(), &params).await;
-            counter!("nvke_controller_audit_log_snapshots_deleted_total").increment(deleted.is_ok().into());
+        for snapshot in retention::excess(
+            snapshots,
+            settings.per_pod_retention_count,
+            settings.namespace_retention_count,
+        ) {
+            let params = DeleteParams::default().preconditions(Preconditions {
+                resource_version: snapshot.resource_version(),
+                uid: snapshot.uid(),
+            });
+            let deleted = Api::<VolumeSnapshot>::namespaced(client.clone(), namespace)
+                .delete(&snapshot.name_any(), &params)
+                .await;
+            counter!("nvke_controller_audit_log_snapshots_deleted_total")
+                .increment(deleted.is_ok().into());
             results.push(settle(deleted.map(|_| None)));
         }
         results
@@ -197,10 +244,21 @@ impl Context {
     async fn keep_gauges(&self) {
         loop {
             let (pods, is_on) = (self.pods.all(), self.caches.spec().is_some());
-            let in_scope = |namespace: Option<String>| is_on && self.caches.hosted.get("", &namespace.unwrap_or_default()).is_some();
-            let bare = pods.iter().filter(|pod| claims::of(pod).is_none() && pod.metadata.deletion_timestamp.is_none() && in_scope(pod.namespace()));
-            let failed = self.snapshots.all().into_iter().filter(|it| it.has_failed() && in_scope(it.namespace()));
-            for (name, count) in GAUGES.into_iter().zip([pods.len(), bare.count(), failed.count()]) {
+            let in_scope = |namespace: Option<String>| {
+                is_on && self.caches.hosted.get("", &namespace.unwrap_or_default()).is_some()
+            };
+            let bare = pods.iter().filter(|pod| {
+                claims::of(pod).is_none()
+                    && pod.metadata.deletion_timestamp.is_none()
+                    && in_scope(pod.namespace())
+            });
+            let failed = self
+                .snapshots
+                .all()
+                .into_iter()
+                .filter(|it| it.has_failed() && in_scope(it.namespace()));
+            for (name, count) in GAUGES.into_iter().zip([pods.len(), bare.count(), failed.count()])
+            {
                 gauge!(name).set(count as f64);
             }
             tokio::time::sleep(Duration::from_secs(2)).await;

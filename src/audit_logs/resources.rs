@@ -13,7 +13,11 @@ use serde::{Deserialize, Serialize};
 use crate::{config::duration::GoDuration, management};
 
 #[derive(CustomResource, Debug, Clone, Serialize, Deserialize)]
-#[kube(group = "auditlogpersistence.hypershift.openshift.io", version = "v1alpha1", kind = "AuditLogPersistenceConfig")]
+#[kube(
+    group = "auditlogpersistence.hypershift.openshift.io",
+    version = "v1alpha1",
+    kind = "AuditLogPersistenceConfig"
+)]
 #[kube(status = "Status", schema = "disabled")]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
@@ -79,7 +83,9 @@ pub struct SnapshotStatus {
 
 impl VolumeSnapshot {
     pub fn has_failed(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| status.error.is_some() && status.ready_to_use != Some(true))
+        self.status
+            .as_ref()
+            .is_some_and(|status| status.error.is_some() && status.ready_to_use != Some(true))
     }
 }
 
@@ -91,11 +97,16 @@ impl Storage {
     pub fn bytes(&self) -> Option<f64> {
         let text = &self.size.0;
         let scaled = |(power, prefix): (i32, char)| {
-            let binary = text.strip_suffix('i').and_then(|it| it.strip_suffix(prefix.to_ascii_uppercase()));
-            let (number, base) = binary.map(|it| (it, 1024f64)).or(text.strip_suffix(prefix).map(|it| (it, 1000.0)))?;
+            let binary =
+                text.strip_suffix('i').and_then(|it| it.strip_suffix(prefix.to_ascii_uppercase()));
+            let (number, base) = binary
+                .map(|it| (it, 1024f64))
+                .or(text.strip_suffix(prefix).map(|it| (it, 1000.0)))?;
             Some(number.parse::<f64>().ok()? * base.powi(power))
         };
-        text.parse().ok().or_else(|| (1..).zip("kMGTPE".chars()).chain([(-1, 'm'), (-2, 'u'), (-3, 'n')]).find_map(scaled))
+        text.parse().ok().or_else(|| {
+            (1..).zip("kMGTPE".chars()).chain([(-1, 'm'), (-2, 'u'), (-3, 'n')]).find_map(scaled)
+        })
     }
 }
 
@@ -107,26 +118,51 @@ impl Snapshots {
 
     /// The class that is set, else the one for this driver, else the default among several.
     /// The inner error is a condition's reason and message.
-    pub async fn class(&self, client: &Client, driver: Option<&str>) -> kube::Result<Result<String, (&'static str, String)>> {
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("snapshot.storage.k8s.io", "v1", "VolumeSnapshotClass"));
-        let mut classes = match Api::<DynamicObject>::all_with(client.clone(), &resource).list(&Default::default()).await {
+    pub async fn class(
+        &self,
+        client: &Client,
+        driver: Option<&str>,
+    ) -> kube::Result<Result<String, (&'static str, String)>> {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(
+            "snapshot.storage.k8s.io",
+            "v1",
+            "VolumeSnapshotClass",
+        ));
+        let mut classes = match Api::<DynamicObject>::all_with(client.clone(), &resource)
+            .list(&Default::default())
+            .await
+        {
             Err(error) if management::has_code(&error, 404) => {
-                return Ok(Err(("SnapshotCRDsMissing", "the VolumeSnapshot CRDs are not installed".into())));
+                return Ok(Err((
+                    "SnapshotCRDsMissing",
+                    "the VolumeSnapshot CRDs are not installed".into(),
+                )));
             }
             classes => classes?.items,
         };
-        let wanted = match (self.volume_snapshot_class_name.as_deref().filter(|it| !it.is_empty()), driver) {
+        let wanted = match (
+            self.volume_snapshot_class_name.as_deref().filter(|it| !it.is_empty()),
+            driver,
+        ) {
             (Some(name), _) => {
                 classes.retain(|class| class.name_any() == name);
                 format!("there is no VolumeSnapshotClass {name}")
             }
             (None, driver) => {
                 classes.retain(|class| driver.is_some() && class.data["driver"].as_str() == driver);
-                format!("no VolumeSnapshotClass has the driver of the StorageClass ({})", driver.unwrap_or("there is none"))
+                format!(
+                    "no VolumeSnapshotClass has the driver of the StorageClass ({})",
+                    driver.unwrap_or("there is none")
+                )
             }
         };
-        let best = classes.iter().find(|class| is_marked(*class, "snapshot.storage.kubernetes.io/is-default-class"));
-        Ok(best.or(classes.first()).map(ResourceExt::name_any).ok_or(("SnapshotClassNotFound", wanted)))
+        let best = classes
+            .iter()
+            .find(|class| is_marked(*class, "snapshot.storage.kubernetes.io/is-default-class"));
+        Ok(best
+            .or(classes.first())
+            .map(ResourceExt::name_any)
+            .ok_or(("SnapshotClassNotFound", wanted)))
     }
 }
 
@@ -140,8 +176,19 @@ mod tests {
 
     #[test]
     fn sizes_read_as_kubernetes_quantities() {
-        for (size, bytes) in [("5Gi", 5.0 * 1024f64.powi(3)), ("1.5k", 1500.0), ("2Ki", 2048.0), ("1e3", 1000.0), ("7", 7.0), ("1E", 1e18)] {
-            assert_eq!(Storage { storage_class_name: None, size: Quantity(size.into()) }.bytes(), Some(bytes), "{size}");
+        for (size, bytes) in [
+            ("5Gi", 5.0 * 1024f64.powi(3)),
+            ("1.5k", 1500.0),
+            ("2Ki", 2048.0),
+            ("1e3", 1000.0),
+            ("7", 7.0),
+            ("1E", 1e18),
+        ] {
+            assert_eq!(
+                Storage { storage_class_name: None, size: Quantity(size.into()) }.bytes(),
+                Some(bytes),
+                "{size}"
+            );
         }
     }
 }

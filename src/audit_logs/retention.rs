@@ -7,9 +7,15 @@ use kube::ResourceExt;
 use super::{crashes::CLAIM_LABEL, resources::VolumeSnapshot};
 
 /// Per claim, then per namespace: failed ones first, then the oldest.
-pub fn excess(mut snapshots: Vec<Arc<VolumeSnapshot>>, per_claim: usize, per_namespace: usize) -> Vec<Arc<VolumeSnapshot>> {
+pub fn excess(
+    mut snapshots: Vec<Arc<VolumeSnapshot>>,
+    per_claim: usize,
+    per_namespace: usize,
+) -> Vec<Arc<VolumeSnapshot>> {
     snapshots.retain(|snapshot| snapshot.metadata.deletion_timestamp.is_none());
-    snapshots.sort_by_cached_key(|it| std::cmp::Reverse((!it.has_failed(), it.creation_timestamp(), it.name_any())));
+    snapshots.sort_by_cached_key(|it| {
+        std::cmp::Reverse((!it.has_failed(), it.creation_timestamp(), it.name_any()))
+    });
     let (mut by_claim, mut kept) = (HashMap::new(), 0);
     snapshots.retain(|snapshot| {
         let of_claim = by_claim.entry(snapshot.labels().get(CLAIM_LABEL).cloned()).or_insert(0);
@@ -36,9 +42,16 @@ mod tests {
                 "deletionTimestamp": name.ends_with('d').then_some(&at),
             });
             let status = json!({"error": name.ends_with('f').then_some(json!({}))});
-            Arc::new(serde_json::from_value(json!({"metadata": metadata, "spec": {}, "status": status})).unwrap())
+            Arc::new(
+                serde_json::from_value(json!({"metadata": metadata, "spec": {}, "status": status}))
+                    .unwrap(),
+            )
         };
-        let mut doomed: Vec<_> = excess(names.iter().map(snapshot).collect(), per_claim, per_namespace).iter().map(|it| it.name_any()).collect();
+        let mut doomed: Vec<_> =
+            excess(names.iter().map(snapshot).collect(), per_claim, per_namespace)
+                .iter()
+                .map(|it| it.name_any())
+                .collect();
         doomed.sort();
         doomed
     }

@@ -37,7 +37,9 @@ pub enum Audit {
     #[command(after_help = "Example:\n  notafter audit export > ledger.jsonl")]
     Export(Filter),
     /// Check every cluster's chain, and print the heads, to be kept elsewhere
-    #[command(after_help = "Examples:\n  notafter audit verify > heads.txt\n  notafter audit verify --heads heads.txt")]
+    #[command(
+        after_help = "Examples:\n  notafter audit verify > heads.txt\n  notafter audit verify --heads heads.txt"
+    )]
     Verify {
         /// What an earlier run printed. Each of its heads must still be in its chain
         #[arg(long, value_name = "FILE")]
@@ -73,14 +75,24 @@ pub struct Filter {
 
 fn parse_time(text: &str) -> Result<Timestamp> {
     let ago = || text.parse().ok().map(|it: GoDuration| Timestamp::now() - it.or_zero());
-    let parsed = rfc3339::parse(text).or_else(|| rfc3339::parse(&format!("{text}T00:00:00Z"))).or_else(ago);
+    let parsed =
+        rfc3339::parse(text).or_else(|| rfc3339::parse(&format!("{text}T00:00:00Z"))).or_else(ago);
     parsed.context("expected 2027-01-31T09:00:00Z, 2027-01-31 or 24h")
 }
 
 impl Filter {
-    async fn pages(self, client: &mut Client) -> Result<tonic::Streaming<pb::ListAuditEventsResponse>> {
-        let (since_micros, until_micros) = (self.since.map(Timestamp::micros), self.until.map(Timestamp::micros));
-        let request = pb::ListAuditEventsRequest { cluster: or_all(self.cluster), node: or_all(self.node), since_micros, until_micros };
+    async fn pages(
+        self,
+        client: &mut Client,
+    ) -> Result<tonic::Streaming<pb::ListAuditEventsResponse>> {
+        let (since_micros, until_micros) =
+            (self.since.map(Timestamp::micros), self.until.map(Timestamp::micros));
+        let request = pb::ListAuditEventsRequest {
+            cluster: or_all(self.cluster),
+            node: or_all(self.node),
+            since_micros,
+            until_micros,
+        };
         Ok(client.list_audit_events(request).await?.into_inner())
     }
 }
@@ -92,7 +104,9 @@ impl Audit {
             Self::Export(filter) => {
                 let mut pages = filter.pages(&mut client).await?;
                 while let Some(page) = pages.message().await? {
-                    output::print(page.events.iter().map(line).collect::<Result<Vec<_>>>()?.join("\n"))?;
+                    output::print(
+                        page.events.iter().map(line).collect::<Result<Vec<_>>>()?.join("\n"),
+                    )?;
                 }
             }
             Self::List { filter, output } => {
@@ -100,18 +114,33 @@ impl Audit {
                 while let Some(page) = pages.message().await? {
                     events.extend(page.events);
                 }
-                output.print(|| events.iter().filter_map(|event| line(event).ok()?.parse::<Value>().ok()).collect(), || table(&events))?;
+                output.print(
+                    || {
+                        events
+                            .iter()
+                            .filter_map(|event| line(event).ok()?.parse::<Value>().ok())
+                            .collect()
+                    },
+                    || table(&events),
+                )?;
             }
             Self::Verify { heads, output } => {
                 let kept_heads = heads.as_deref().map(read_heads).transpose()?.unwrap_or_default();
-                return report(client.verify_audit(pb::VerifyAuditRequest { kept_heads }).await?.into_inner(), output);
+                return report(
+                    client.verify_audit(pb::VerifyAuditRequest { kept_heads }).await?.into_inner(),
+                    output,
+                );
             }
             Self::Record { file } => {
                 let lines = input::read(&file, manual::MAX_BYTES)?;
-                let stored = client.record_audit(pb::RecordAuditRequest { lines }).await.map_err(|status| match status.code() {
-                    tonic::Code::InvalidArgument => anyhow::anyhow!("{}, {}", input::name_of(&file), status.message()),
-                    _ => status.into(),
-                })?;
+                let stored = client.record_audit(pb::RecordAuditRequest { lines }).await.map_err(
+                    |status| match status.code() {
+                        tonic::Code::InvalidArgument => {
+                            anyhow::anyhow!("{}, {}", input::name_of(&file), status.message())
+                        }
+                        _ => status.into(),
+                    },
+                )?;
                 output::print(format_args!("Stored {}.", count(stored.get_ref().stored, "event")))?;
             }
         }
@@ -136,30 +165,77 @@ fn line(event: &pb::AuditEvent) -> Result<String> {
         previous_hash: &'a str,
         hash: &'a str,
     }
-    let pb::AuditEvent { cluster, sequence, time, node, kind, actor, outcome, reason, details, previous_hash, hash } = event;
+    let pb::AuditEvent {
+        cluster,
+        sequence,
+        time,
+        node,
+        kind,
+        actor,
+        outcome,
+        reason,
+        details,
+        previous_hash,
+        hash,
+    } = event;
     // Only a row that was tampered with is not JSON on one line.
     let own = RawValue::from_string(details.clone()).ok().filter(|_| !details.contains('\n'));
     let details = own.map_or_else(|| serde_json::value::to_raw_value(details), Ok)?;
-    Ok(serde_json::to_string(&Line { cluster, sequence: *sequence, time, node, kind, actor, outcome, reason, details, previous_hash, hash })?)
+    Ok(serde_json::to_string(&Line {
+        cluster,
+        sequence: *sequence,
+        time,
+        node,
+        kind,
+        actor,
+        outcome,
+        reason,
+        details,
+        previous_hash,
+        hash,
+    })?)
 }
 
 fn table(events: &[pb::AuditEvent]) -> String {
     let rows = events.iter().map(|it| {
         let place = format!("{} #{}", it.cluster, it.sequence);
-        [&it.time, &place, &or_dash(&it.node), &it.kind, &it.outcome, &it.reason, &it.actor, &crate::ledger::summary(&it.details)].map(|cell| text::clean(cell))
+        [
+            &it.time,
+            &place,
+            &or_dash(&it.node),
+            &it.kind,
+            &it.outcome,
+            &it.reason,
+            &it.actor,
+            &crate::ledger::summary(&it.details),
+        ]
+        .map(|cell| text::clean(cell))
     });
     output::table(&["TIME", "EVENT", "NODE", "KIND", "OUTCOME", "REASON", "ACTOR", "DETAILS"], rows)
 }
 
 fn report(verdict: pb::VerifyAuditResponse, output: Output) -> Result {
     let json = || {
-        let heads = verdict.heads.iter().map(|it| json!({"cluster": it.cluster, "sequence": it.sequence, "hash": it.hash}));
-        let breaks = verdict.breaks.iter().map(|it| json!({"cluster": it.cluster, "sequence": it.sequence, "problem": it.problem}));
+        let heads = verdict
+            .heads
+            .iter()
+            .map(|it| json!({"cluster": it.cluster, "sequence": it.sequence, "hash": it.hash}));
+        let breaks = verdict.breaks.iter().map(
+            |it| json!({"cluster": it.cluster, "sequence": it.sequence, "problem": it.problem}),
+        );
         json!({"heads": heads.collect::<Value>(), "breaks": breaks.collect::<Value>()})
     };
     let text = || {
-        let heads = output::table(&HEADS_HEADER, verdict.heads.iter().map(|it| [it.cluster.clone(), it.sequence.to_string(), it.hash.clone()]));
-        let breaks = verdict.breaks.iter().map(|it| format!("\nBROKEN {} #{}: {}", text::clean(&it.cluster), it.sequence, it.problem));
+        let heads = output::table(
+            &HEADS_HEADER,
+            verdict
+                .heads
+                .iter()
+                .map(|it| [it.cluster.clone(), it.sequence.to_string(), it.hash.clone()]),
+        );
+        let breaks = verdict.breaks.iter().map(|it| {
+            format!("\nBROKEN {} #{}: {}", text::clean(&it.cluster), it.sequence, it.problem)
+        });
         heads + &breaks.collect::<String>()
     };
     output.print(json, text)?;
@@ -180,18 +256,38 @@ fn read_heads(path: &Path) -> Result<Vec<pb::AuditHead>> {
     }
     let (name, text) = (input::name_of(path), input::read(path, 16 * input::MIB)?);
     // A shell empties the file first in `verify --heads FILE > FILE`, which would check nothing.
-    anyhow::ensure!(!text.trim().is_empty(), "{name} is empty; give what an earlier `notafter audit verify` printed");
+    anyhow::ensure!(
+        !text.trim().is_empty(),
+        "{name} is empty; give what an earlier `notafter audit verify` printed"
+    );
     let heads = if text.trim_start().starts_with('{') {
         input::parse::<Printed>(&name, &text)?.heads
     } else {
         let lines = (1..).zip(text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()));
-        let lines = lines.filter(|(_, words)| *words != HEADS_HEADER && words.first().is_some_and(|it| !it.starts_with('#')));
+        let lines = lines.filter(|(_, words)| {
+            *words != HEADS_HEADER && words.first().is_some_and(|it| !it.starts_with('#'))
+        });
         let head = |words: &[&str]| match words {
-            [cluster, sequence, hash] => Some(Head { cluster: cluster.parse().ok()?, sequence: sequence.parse().ok()?, hash: hash.parse().ok()? }),
+            [cluster, sequence, hash] => Some(Head {
+                cluster: cluster.parse().ok()?,
+                sequence: sequence.parse().ok()?,
+                hash: hash.parse().ok()?,
+            }),
             _ => None,
         };
-        let heads = lines.map(|(number, words)| head(&words).ok_or_else(|| input::Error::new(&name, Some(number), "expected CLUSTER SEQUENCE HASH")));
+        let heads = lines.map(|(number, words)| {
+            head(&words).ok_or_else(|| {
+                input::Error::new(&name, Some(number), "expected CLUSTER SEQUENCE HASH")
+            })
+        });
         heads.collect::<std::result::Result<_, _>>()?
     };
-    Ok(heads.into_iter().map(|it| pb::AuditHead { cluster: it.cluster.to_string(), sequence: it.sequence, hash: it.hash.to_string() }).collect())
+    Ok(heads
+        .into_iter()
+        .map(|it| pb::AuditHead {
+            cluster: it.cluster.to_string(),
+            sequence: it.sequence,
+            hash: it.hash.to_string(),
+        })
+        .collect())
 }

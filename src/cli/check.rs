@@ -21,7 +21,9 @@ use crate::{
 
 /// Inspect this node's certificates once, with no server
 #[derive(Args)]
-#[command(after_help = "Examples:\n  sudo notafter check\n  notafter check --root /mnt/node --warning-days 30 -o json")]
+#[command(
+    after_help = "Examples:\n  sudo notafter check\n  notafter check --root /mnt/node --warning-days 30 -o json"
+)]
 pub struct Check {
     /// The directory that stands for the node's /
     #[arg(long, value_name = "DIR", default_value = "/")]
@@ -41,8 +43,12 @@ impl Check {
         let root = Root::new(&self.root)?;
         let node::Inspection { role, report, paths } = node::inspect(&root, self.role, None);
         let Some(layout) = report.layout else {
-            let places = LAYOUT_MARKS.map(|(_, mark)| root.path().join(&mark[1..]).display().to_string());
-            bail!("found no Kubernetes node here. Looked for {}. Give the node's top directory with --root", places.join(", "));
+            let places =
+                LAYOUT_MARKS.map(|(_, mark)| root.path().join(&mark[1..]).display().to_string());
+            bail!(
+                "found no Kubernetes node here. Looked for {}. Give the node's top directory with --root",
+                places.join(", ")
+            );
         };
         let now = Timestamp::now();
         let expiring = |finding: &Finding| {
@@ -60,7 +66,9 @@ impl Check {
         };
         let verdict = |finding: &Finding| match (expiring(finding), finding.state.reason()) {
             (Some(not_after), _) => format!("! {}", expiry_phrase(not_after, now)),
-            (_, Some(reason)) if finding.required => format!("! {}: {}", finding.state.as_str(), reason.explanation()),
+            (_, Some(reason)) if finding.required => {
+                format!("! {}: {}", finding.state.as_str(), reason.explanation())
+            }
             (_, Some(_)) if finding.state.as_str() == "missing" => "absent, and optional".into(),
             (_, Some(reason)) => format!("invalid, and optional: {}", reason.explanation()),
             _ if finding.restart_pending => "renewed, but its process needs a restart".into(),
@@ -68,13 +76,28 @@ impl Check {
         };
         let text = || {
             let rows = findings().map(|(finding, path)| {
-                let not_after = finding.state.certificate().map(|certificate| certificate.not_after);
-                [finding.credential.to_string(), output::moment(not_after), verdict(finding), path.clone()]
+                let not_after =
+                    finding.state.certificate().map(|certificate| certificate.not_after);
+                [
+                    finding.credential.to_string(),
+                    output::moment(not_after),
+                    verdict(finding),
+                    path.clone(),
+                ]
             });
-            let notes: String = report.notes.iter().map(|note| format!("Note: {}.\n", note.explanation())).collect();
-            format!("A {role} node with the {layout} layout.\n{notes}\n{}", output::table(&["CREDENTIAL", "EXPIRES", "STATUS", "PATH"], rows))
+            let notes: String = report
+                .notes
+                .iter()
+                .map(|note| format!("Note: {}.\n", note.explanation()))
+                .collect();
+            format!(
+                "A {role} node with the {layout} layout.\n{notes}\n{}",
+                output::table(&["CREDENTIAL", "EXPIRES", "STATUS", "PATH"], rows)
+            )
         };
         self.output.print(json, text)?;
-        Ok(Found::problem_if(report.findings.iter().any(|it| it.is_lacking() || expiring(it).is_some())))
+        Ok(Found::problem_if(
+            report.findings.iter().any(|it| it.is_lacking() || expiring(it).is_some()),
+        ))
     }
 }

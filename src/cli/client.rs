@@ -44,9 +44,16 @@ impl Connection {
             )?,
         };
         let has_port = self.server.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
-        let address = if has_port { self.server.clone() } else { format!("{}:15004", self.server) }.parse().context("--server")?;
-        let connecting = tokio::time::timeout(CONNECT_TIMEOUT, Channel::connect(&tls, &address, pki::CONTROLLER));
-        let connected = connecting.await.map_err(|_| anyhow!("the controller at {address} did not answer; check its log and /readyz"))?;
+        let address = if has_port { self.server.clone() } else { format!("{}:15004", self.server) }
+            .parse()
+            .context("--server")?;
+        let connecting = tokio::time::timeout(
+            CONNECT_TIMEOUT,
+            Channel::connect(&tls, &address, pki::CONTROLLER),
+        );
+        let connected = connecting.await.map_err(|_| {
+            anyhow!("the controller at {address} did not answer; check its log and /readyz")
+        })?;
         let channel = connected.map_err(|failure| {
             let advice = match failure.kind {
                 FailureKind::Identity => "check that --tls-dir is from its CA",

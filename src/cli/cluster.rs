@@ -15,7 +15,9 @@ use crate::wire;
 #[command(after_help = "Example:\n  notafter cluster list")]
 pub enum Cluster {
     /// Register a cluster
-    #[command(after_help = "Example:\n  notafter cluster add prod --kubeconfig-secret fleet/prod-kubeconfig")]
+    #[command(
+        after_help = "Example:\n  notafter cluster add prod --kubeconfig-secret fleet/prod-kubeconfig"
+    )]
     Add(Spec),
     /// Change a cluster's settings; those not given stay
     #[command(after_help = "Example:\n  notafter cluster set prod --renewal automatic")]
@@ -49,7 +51,12 @@ pub struct Spec {
 impl Spec {
     fn encode(self) -> Option<pb::ClusterSpec> {
         let Self { name, kubeconfig_secret, renewal, csr } = self;
-        Some(pb::ClusterSpec { name: name.to_string(), kubeconfig_secret, renewal: renewal.map_or(0, wire::encode_mode), csr })
+        Some(pb::ClusterSpec {
+            name: name.to_string(),
+            kubeconfig_secret,
+            renewal: renewal.map_or(0, wire::encode_mode),
+            csr,
+        })
     }
 }
 
@@ -58,15 +65,20 @@ impl Cluster {
         let mut client = connection.open().await?;
         match self {
             Self::Add(spec) => {
-                let added = client.add_cluster(pb::AddClusterRequest { cluster: spec.encode() }).await?;
+                let added =
+                    client.add_cluster(pb::AddClusterRequest { cluster: spec.encode() }).await?;
                 output::print(format_args!("Added the cluster {}.", added.get_ref().name))?;
             }
             Self::Set(spec) => {
-                let changed = client.set_cluster(pb::SetClusterRequest { cluster: spec.encode() }).await?;
+                let changed =
+                    client.set_cluster(pb::SetClusterRequest { cluster: spec.encode() }).await?;
                 output::print(table(&[changed.into_inner()]))?;
             }
             Self::List(output) => {
-                let (mut pages, mut clusters) = (client.list_clusters(pb::ListClustersRequest {}).await?.into_inner(), Vec::new());
+                let (mut pages, mut clusters) = (
+                    client.list_clusters(pb::ListClustersRequest {}).await?.into_inner(),
+                    Vec::new(),
+                );
                 while let Some(page) = pages.message().await? {
                     clusters.extend(page.clusters);
                 }
@@ -74,8 +86,13 @@ impl Cluster {
             }
             Self::Remove { name, confirmation } => {
                 confirmation.ask(format_args!("Remove the cluster {name} and all its nodes?"))?;
-                let removed = client.remove_cluster(pb::RemoveClusterRequest { name: name.to_string() }).await?;
-                output::print(format_args!("Removed the cluster {name} and its {}.", count(removed.get_ref().nodes_removed, "node")))?;
+                let removed = client
+                    .remove_cluster(pb::RemoveClusterRequest { name: name.to_string() })
+                    .await?;
+                output::print(format_args!(
+                    "Removed the cluster {name} and its {}.",
+                    count(removed.get_ref().nodes_removed, "node")
+                ))?;
             }
         }
         Ok(Found::Fine)
@@ -85,7 +102,9 @@ impl Cluster {
 pub fn csrs(cluster: &pb::Cluster) -> String {
     match &cluster.csr_snapshot {
         _ if !cluster.csr => "off".into(),
-        Some(it) if cluster.csr_error.is_empty() => format!("{} pending, {} failed, {} denied", it.pending, it.failed, it.denied),
+        Some(it) if cluster.csr_error.is_empty() => {
+            format!("{} pending, {} failed, {} denied", it.pending, it.failed, it.denied)
+        }
         _ => "unknown".into(),
     }
 }
@@ -94,9 +113,20 @@ fn table(clusters: &[pb::Cluster]) -> String {
     let rows = clusters.iter().map(|it| {
         let renewal = super::client::or_all(wire::decode_mode(it.renewal));
         let source = if it.discovered { "discovered" } else { "operator" };
-        [it.name.clone(), it.node_count.to_string(), renewal, csrs(it), or_dash(&it.kubeconfig_secret), source.into(), or_dash(&it.owner)]
+        [
+            it.name.clone(),
+            it.node_count.to_string(),
+            renewal,
+            csrs(it),
+            or_dash(&it.kubeconfig_secret),
+            source.into(),
+            or_dash(&it.owner),
+        ]
     });
-    output::table(&["CLUSTER", "NODES", "RENEWAL", "CSRS", "KUBECONFIG SECRET", "SOURCE", "OWNER"], rows)
+    output::table(
+        &["CLUSTER", "NODES", "RENEWAL", "CSRS", "KUBECONFIG SECRET", "SOURCE", "OWNER"],
+        rows,
+    )
 }
 
 pub fn json(cluster: &pb::Cluster) -> Value {

@@ -26,19 +26,28 @@ pub struct Inspect {
 impl Inspect {
     pub async fn run(self, connection: &Connection) -> Result {
         let (name, node) = self.target.split_once('/').unwrap_or((&self.target, ""));
-        let request = pb::InspectRequest { cluster: name.into(), node: node.into(), no_wait: self.no_wait };
+        let request =
+            pb::InspectRequest { cluster: name.into(), node: node.into(), no_wait: self.no_wait };
         let mut client = connection.open().await?;
         let mut replies = client.inspect(request).await?.into_inner();
         let (progress, mut all) = (ProgressBar::new(0), pb::InspectResponse::default());
         while let Some(reply) = replies.message().await? {
             all.nodes.extend(reply.nodes);
-            all = pb::InspectResponse { nodes: all.nodes, cluster: reply.cluster.or(all.cluster), csr_skipped: reply.csr_skipped || all.csr_skipped, ..reply };
+            all = pb::InspectResponse {
+                nodes: all.nodes,
+                cluster: reply.cluster.or(all.cluster),
+                csr_skipped: reply.csr_skipped || all.csr_skipped,
+                ..reply
+            };
             progress.set_length(all.total);
             progress.set_position(all.nodes.len() as u64);
         }
         progress.finish_and_clear();
         if self.no_wait {
-            self.output.print(|| json!({"requested": all.total}), || format!("Asked for {} to be inspected.", count(all.total, "node")))?;
+            self.output.print(
+                || json!({"requested": all.total}),
+                || format!("Asked for {} to be inspected.", count(all.total, "node")),
+            )?;
             return Ok(Found::Fine);
         }
 
@@ -51,7 +60,8 @@ impl Inspect {
             || output::compact(json!({"nodes": all.nodes.iter().map(node::json).collect::<Value>(), "cluster": all.cluster.as_ref().map(cluster::json)})),
             || node::table(&all.nodes) + &csrs.unwrap_or_default(),
         )?;
-        let csrs_failed = !all.csr_skipped && all.cluster.is_some_and(|it| !it.csr_error.is_empty());
+        let csrs_failed =
+            !all.csr_skipped && all.cluster.is_some_and(|it| !it.csr_error.is_empty());
         Ok(Found::problem_if(csrs_failed || all.nodes.iter().any(|node| node.failure.is_some())))
     }
 }

@@ -40,10 +40,18 @@ pub struct Renew {
 impl Renew {
     pub async fn run(self, connection: &Connection) -> Result {
         let mut client = connection.open().await?;
-        self.confirmation.ask(format_args!("Renewing restarts the control plane of {}. Go on?", self.cluster))?;
-        let request = pb::RenewRequest { cluster: self.cluster.to_string(), force: self.force, rescue: self.rescue };
+        self.confirmation
+            .ask(format_args!("Renewing restarts the control plane of {}. Go on?", self.cluster))?;
+        let request = pb::RenewRequest {
+            cluster: self.cluster.to_string(),
+            force: self.force,
+            rescue: self.rescue,
+        };
         let mut cycle = client.renew(request).await?.into_inner();
-        output::note(format_args!("Cycle {} was accepted. It goes on if you stop waiting.", cycle.id));
+        output::note(format_args!(
+            "Cycle {} was accepted. It goes on if you stop waiting.",
+            cycle.id
+        ));
         let (mut answered_at, mut announced) = (Instant::now(), None);
         while cycle.ended_at.is_none() {
             sleep(POLL).await;
@@ -51,22 +59,39 @@ impl Renew {
                 Ok(maintenance) => {
                     answered_at = Instant::now();
                     let own = maintenance.cycles.into_iter().find(|it| it.id == cycle.id);
-                    cycle = own.context("the cycle is no longer listed; see `notafter audit list`")?;
+                    cycle =
+                        own.context("the cycle is no longer listed; see `notafter audit list`")?;
                 }
                 Err(error) if answered_at.elapsed() > OUTAGE_PATIENCE => return Err(error),
                 Err(_) => client = connection.open().await.unwrap_or(client),
             }
-            if let Some(step) = cycle.steps.get(cycle.steps_done as usize).filter(|_| announced.replace(cycle.steps_done) != Some(cycle.steps_done)) {
-                output::note(format_args!("Step {} of {}: {} on {}", cycle.steps_done + 1, cycle.steps.len(), step.action, step.node));
+            if let Some(step) = cycle
+                .steps
+                .get(cycle.steps_done as usize)
+                .filter(|_| announced.replace(cycle.steps_done) != Some(cycle.steps_done))
+            {
+                output::note(format_args!(
+                    "Step {} of {}: {} on {}",
+                    cycle.steps_done + 1,
+                    cycle.steps.len(),
+                    step.action,
+                    step.node
+                ));
             }
         }
-        self.output.print(|| cycle_json(&cycle), || format!("Cycle {} {}: {}", cycle.id, cycle.state, result(&cycle)))?;
+        self.output.print(
+            || cycle_json(&cycle),
+            || format!("Cycle {} {}: {}", cycle.id, cycle.state, result(&cycle)),
+        )?;
         Ok(Found::problem_if(cycle.state != "succeeded"))
     }
 }
 
 async fn get(client: &mut Client, cluster: &ClusterName) -> Result<pb::Maintenance> {
-    Ok(client.get_maintenance(pb::GetMaintenanceRequest { cluster: cluster.to_string() }).await?.into_inner())
+    Ok(client
+        .get_maintenance(pb::GetMaintenanceRequest { cluster: cluster.to_string() })
+        .await?
+        .into_inner())
 }
 
 /// Show a cluster's renewal cycles and lock, or release the lock
@@ -101,8 +126,15 @@ impl Maintenance {
                 output.print(|| json(&maintenance), || describe(&maintenance))?;
             }
             Self::Release { cluster, cycle, confirmation } => {
-                confirmation.ask(format_args!("Have you seen, on the nodes, that the work of {cycle} has stopped?"))?;
-                client.release_lock(pb::ReleaseLockRequest { cluster: cluster.to_string(), holder: cycle }).await?;
+                confirmation.ask(format_args!(
+                    "Have you seen, on the nodes, that the work of {cycle} has stopped?"
+                ))?;
+                client
+                    .release_lock(pb::ReleaseLockRequest {
+                        cluster: cluster.to_string(),
+                        holder: cycle,
+                    })
+                    .await?;
                 output::print(format_args!("Released the lock of {cluster}."))?;
             }
         }
@@ -112,10 +144,14 @@ impl Maintenance {
 
 /// Record an etcd encryption key rotation that other tooling runs
 #[derive(Subcommand)]
-#[command(after_help = "Example:\n  notafter rotation report prod --state running --phase re-encrypt")]
+#[command(
+    after_help = "Example:\n  notafter rotation report prod --state running --phase re-encrypt"
+)]
 pub enum Rotation {
     /// Report how it stands. It holds the cluster's lock until it succeeds
-    #[command(after_help = "Example:\n  notafter rotation report prod --state running --phase re-encrypt")]
+    #[command(
+        after_help = "Example:\n  notafter rotation report prod --state running --phase re-encrypt"
+    )]
     Report {
         cluster: ClusterName,
         /// running, succeeded or failed
@@ -130,9 +166,21 @@ pub enum Rotation {
 impl Rotation {
     pub async fn run(self, connection: &Connection) -> Result {
         let Self::Report { cluster, state, phase } = self;
-        let request = pb::ReportRotationRequest { cluster: cluster.to_string(), state: state.to_string(), phase };
-        let rotation = connection.open().await?.report_rotation(request).await?.into_inner().rotation.unwrap_or_default();
-        output::print(format_args!("Rotation {} of {cluster}: {}.", rotation.id, rotation.state)).map(|()| Found::Fine)
+        let request = pb::ReportRotationRequest {
+            cluster: cluster.to_string(),
+            state: state.to_string(),
+            phase,
+        };
+        let rotation = connection
+            .open()
+            .await?
+            .report_rotation(request)
+            .await?
+            .into_inner()
+            .rotation
+            .unwrap_or_default();
+        output::print(format_args!("Rotation {} of {cluster}: {}.", rotation.id, rotation.state))
+            .map(|()| Found::Fine)
     }
 }
 
@@ -144,7 +192,10 @@ fn result(cycle: &pb::Cycle) -> String {
         (reason, detail) => format!("{detail} ({reason})"),
     };
     if !cycle.skipped.is_empty() {
-        text += &format!("; with no manifest, so neither checked nor restarted: {}", cycle.skipped.join(", "));
+        text += &format!(
+            "; with no manifest, so neither checked nor restarted: {}",
+            cycle.skipped.join(", ")
+        );
     }
     text
 }
@@ -153,9 +204,20 @@ fn describe(it: &pb::Maintenance) -> String {
     let lock = match (&*it.lock_holder, it.lock_retained) {
         ("", _) => "free".into(),
         (holder, false) => format!("held by {holder}"),
-        (holder, true) => format!("retained by {holder}; once its work has stopped: notafter maintenance release {} --cycle {holder}", it.cluster),
+        (holder, true) => format!(
+            "retained by {holder}; once its work has stopped: notafter maintenance release {} --cycle {holder}",
+            it.cluster
+        ),
     };
-    let rotation = it.rotation.as_ref().map(|it| format!("{} {}, phase {}, since {}", it.id, it.state, output::or_dash(&it.phase), relative(Some(it.progress_at))));
+    let rotation = it.rotation.as_ref().map(|it| {
+        format!(
+            "{} {}, phase {}, since {}",
+            it.id,
+            it.state,
+            output::or_dash(&it.phase),
+            relative(Some(it.progress_at))
+        )
+    });
     let facts = [
         ("Renewal:", or_all(wire::decode_mode(it.renewal))),
         ("Next check due:", moment(it.due_at)),
@@ -164,7 +226,13 @@ fn describe(it: &pb::Maintenance) -> String {
     ];
     let cycles = it.cycles.iter().map(|cycle| {
         let trigger = if cycle.scheduled { "schedule" } else { "operator" };
-        [cycle.id.clone(), cycle.state.clone(), trigger.into(), moment(Some(cycle.accepted_at)), result(cycle)]
+        [
+            cycle.id.clone(),
+            cycle.state.clone(),
+            trigger.into(),
+            moment(Some(cycle.accepted_at)),
+            result(cycle),
+        ]
     });
     let cycles = output::table(&["CYCLE", "STATE", "STARTED BY", "ACCEPTED", "RESULT"], cycles);
     format!("{}\n\n{cycles}", output::table(&[], facts.map(|(name, value)| [name.into(), value])))

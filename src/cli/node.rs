@@ -18,7 +18,9 @@ use crate::wire;
 #[command(after_help = "Example:\n  notafter node show prod/cp-1")]
 pub enum Node {
     /// Register a node, and inspect it at once
-    #[command(after_help = "Example:\n  notafter node add prod/cp-1 --address 10.0.0.5:15005 --role control-plane")]
+    #[command(
+        after_help = "Example:\n  notafter node add prod/cp-1 --address 10.0.0.5:15005 --role control-plane"
+    )]
     Add {
         #[arg(value_name = "CLUSTER/NODE")]
         node: NodeRef,
@@ -68,8 +70,15 @@ impl Node {
         let mut client = connection.open().await?;
         match self {
             Self::Add { node: NodeRef(cluster, name), address, role, not_joined } => {
-                let spec = pb::NodeSpec { name: name.to_string(), address: address.to_string(), role: wire::encode_role(role), joined: Some(!not_joined) };
-                client.add_node(pb::AddNodeRequest { cluster: cluster.to_string(), node: Some(spec) }).await?;
+                let spec = pb::NodeSpec {
+                    name: name.to_string(),
+                    address: address.to_string(),
+                    role: wire::encode_role(role),
+                    joined: Some(!not_joined),
+                };
+                client
+                    .add_node(pb::AddNodeRequest { cluster: cluster.to_string(), node: Some(spec) })
+                    .await?;
                 output::print(format_args!("Added the node {cluster}/{name}."))?;
             }
             Self::Join { node } => {
@@ -81,7 +90,13 @@ impl Node {
                 output.print(|| json(&node), || describe(&node))?;
             }
             Self::List { cluster, output } => {
-                let (mut pages, mut nodes) = (client.list_nodes(pb::ListNodesRequest { cluster: or_all(cluster) }).await?.into_inner(), Vec::new());
+                let (mut pages, mut nodes) = (
+                    client
+                        .list_nodes(pb::ListNodesRequest { cluster: or_all(cluster) })
+                        .await?
+                        .into_inner(),
+                    Vec::new(),
+                );
                 while let Some(page) = pages.message().await? {
                     nodes.extend(page.nodes);
                 }
@@ -101,15 +116,27 @@ fn last_attempt(node: &pb::Node) -> String {
     match (&node.failure, node.attempted_at) {
         (_, None) => "none yet".into(),
         (None, at) => format!("succeeded {}", relative(at)),
-        (Some(failure), at) => format!("failed {} ({}): {}", relative(at), failure.kind, failure.detail),
+        (Some(failure), at) => {
+            format!("failed {} ({}): {}", relative(at), failure.kind, failure.detail)
+        }
     }
 }
 
 pub fn table(nodes: &[pb::Node]) -> String {
     let rows = nodes.iter().map(|node| {
-        let first = node.credentials.first().map_or("-".into(), |it| format!("{} {}", it.name, relative(it.not_after)));
+        let first = node
+            .credentials
+            .first()
+            .map_or("-".into(), |it| format!("{} {}", it.name, relative(it.not_after)));
         let role = or_all(wire::decode_role(node.role));
-        [format!("{}/{}", node.cluster, node.name), role, node.address.clone(), node.health.clone(), first, last_attempt(node)]
+        [
+            format!("{}/{}", node.cluster, node.name),
+            role,
+            node.address.clone(),
+            node.health.clone(),
+            first,
+            last_attempt(node),
+        ]
     });
     output::table(&["NODE", "ROLE", "ADDRESS", "HEALTH", "FIRST TO EXPIRE", "LAST ATTEMPT"], rows)
 }
@@ -121,7 +148,15 @@ fn state(credential: &pb::Credential) -> String {
 fn describe(node: &pb::Node) -> String {
     let no_next = if node.joined { "none: monitoring is off" } else { "none: it is not joined" };
     let facts = [
-        ("Node", format!("{}/{}{}", node.cluster, node.name, if node.discovered { " (discovered)" } else { "" })),
+        (
+            "Node",
+            format!(
+                "{}/{}{}",
+                node.cluster,
+                node.name,
+                if node.discovered { " (discovered)" } else { "" }
+            ),
+        ),
         ("Health", node.health.clone()),
         ("Role", or_all(wire::decode_role(node.role))),
         ("Address", node.address.clone()),
@@ -131,17 +166,36 @@ fn describe(node: &pb::Node) -> String {
         ("Next attempt", node.next_attempt_at.map_or(no_next.into(), |at| moment(Some(at)))),
         ("Agent's identity expires", moment(node.agent_identity_not_after)),
     ];
-    let notes = node.notes.iter().map(|note| ("Note", note.parse().map_or(&**note, |it: Note| it.explanation()).to_owned()));
-    let facts = output::table(&[], facts.into_iter().chain(notes).map(|(name, value)| [format!("{name}:"), value]));
+    let notes = node
+        .notes
+        .iter()
+        .map(|note| ("Note", note.parse().map_or(&**note, |it: Note| it.explanation()).to_owned()));
+    let facts = output::table(
+        &[],
+        facts.into_iter().chain(notes).map(|(name, value)| [format!("{name}:"), value]),
+    );
     let rows = node.credentials.iter().map(|it| {
-        let why = it.reason.parse().map(|reason: Reason| format!(": {}", reason.explanation())).unwrap_or_default();
+        let why = it
+            .reason
+            .parse()
+            .map(|reason: Reason| format!(": {}", reason.explanation()))
+            .unwrap_or_default();
         let restart = if it.restart_pending { ", restart pending" } else { "" };
         let required = if it.required { "yes" } else { "no" };
-        [it.name.clone(), format!("{}{why}{restart}", state(it)), required.into(), moment(it.not_after), or_dash(&it.sha256)]
+        [
+            it.name.clone(),
+            format!("{}{why}{restart}", state(it)),
+            required.into(),
+            moment(it.not_after),
+            or_dash(&it.sha256),
+        ]
     });
     match node.credentials.is_empty() {
         true => facts,
-        false => format!("{facts}\n\n{}", output::table(&["CREDENTIAL", "STATE", "REQUIRED", "EXPIRES", "SHA-256"], rows)),
+        false => format!(
+            "{facts}\n\n{}",
+            output::table(&["CREDENTIAL", "STATE", "REQUIRED", "EXPIRES", "SHA-256"], rows)
+        ),
     }
 }
 

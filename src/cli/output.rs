@@ -22,7 +22,13 @@ enum Format {
 #[derive(Args, Clone, Copy)]
 pub struct Output {
     /// How to print the result
-    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "table", ignore_case = true)]
+    #[arg(
+        short = 'o',
+        long = "output",
+        value_name = "FORMAT",
+        default_value = "table",
+        ignore_case = true
+    )]
     format: Format,
 }
 
@@ -31,7 +37,11 @@ impl Output {
         self.format == Format::Json
     }
 
-    pub fn print(self, json: impl FnOnce() -> Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+    pub fn print(
+        self,
+        json: impl FnOnce() -> Value,
+        text: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
         print(if self.is_json() { format!("{:#}", json()) } else { text() })
     }
 }
@@ -46,13 +56,18 @@ pub fn note(text: impl Display) {
 }
 
 /// With no header if it is empty.
-pub fn table<const N: usize>(header: &[&str], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(
+    header: &[&str],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_style(NOTHING).add_rows(rows);
     if !header.is_empty() {
         table.set_header(header);
     }
-    table.column_iter_mut().for_each(|column| drop(column.set_padding((0, 2))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt()
 }
 
@@ -102,7 +117,10 @@ impl Confirmation {
             write!(io::stderr(), "{question} [y/N] ")?;
             let mut answer = String::new();
             io::stdin().read_line(&mut answer)?;
-            ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "cancelled; nothing was changed");
+            ensure!(
+                ["y", "yes"].contains(&&*answer.trim().to_lowercase()),
+                "cancelled; nothing was changed"
+            );
         }
         Ok(())
     }

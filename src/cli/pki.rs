@@ -74,15 +74,38 @@ impl Pki {
         match self {
             Self::Init { dir, days } => {
                 issue::init(&dir, days)?;
-                output::note(format_args!("Made a CA in {}, with controller/ and operator/. Keep ca.key safe.", dir.display()));
+                output::note(format_args!(
+                    "Made a CA in {}, with controller/ and operator/. Keep ca.key safe.",
+                    dir.display()
+                ));
             }
-            Self::Issue { kind, dir, out, cluster, control_plane, name, days, output, secret_name } => {
-                let role = kind.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default();
-                ensure!(kind == Kind::Agent || (cluster.is_none() && !control_plane), "--cluster and --control-plane are for an agent");
+            Self::Issue {
+                kind,
+                dir,
+                out,
+                cluster,
+                control_plane,
+                name,
+                days,
+                output,
+                secret_name,
+            } => {
+                let role =
+                    kind.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default();
+                ensure!(
+                    kind == Kind::Agent || (cluster.is_none() && !control_plane),
+                    "--cluster and --control-plane are for an agent"
+                );
                 let name = name.unwrap_or_else(|| role.clone());
-                ensure!((1..=64).contains(&name.chars().count()) && text::clean(&name) == name, "--name takes 1 to 64 printable characters");
+                ensure!(
+                    (1..=64).contains(&name.chars().count()) && text::clean(&name) == name,
+                    "--name takes 1 to 64 printable characters"
+                );
                 let holder = match kind {
-                    Kind::Agent => Holder::Agent { cluster: cluster.context("an agent needs --cluster")?, control_plane },
+                    Kind::Agent => Holder::Agent {
+                        cluster: cluster.context("an agent needs --cluster")?,
+                        control_plane,
+                    },
                     Kind::Controller => Holder::Controller,
                     Kind::Operator => Holder::Operator { name },
                     Kind::Viewer => Holder::Viewer { name },
@@ -91,8 +114,13 @@ impl Pki {
                 match out.filter(|_| output.is_none()) {
                     Some(out) => issued.write(&out)?,
                     None => {
-                        let data: BTreeMap<_, _> = issued.files.iter().map(|(file, text)| (file, STANDARD.encode(text))).collect();
-                        let name = secret_name.map_or(format!("notafter-{role}-tls"), |name| name.to_string());
+                        let data: BTreeMap<_, _> = issued
+                            .files
+                            .iter()
+                            .map(|(file, text)| (file, STANDARD.encode(text)))
+                            .collect();
+                        let name = secret_name
+                            .map_or(format!("notafter-{role}-tls"), |name| name.to_string());
                         let secret = json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "metadata": {"name": name}, "data": data});
                         output::print(serde_saphyr::to_string(&secret)?.trim_end())?;
                     }

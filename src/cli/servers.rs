@@ -21,7 +21,9 @@ use crate::{
 
 /// Serve this node's certificate dates to the controller. Needs --tls-dir
 #[derive(Args)]
-#[command(after_help = "Example:\n  notafter agent --listen 0.0.0.0:15005 --tls-dir /etc/notafter/tls --node-name cp-1")]
+#[command(
+    after_help = "Example:\n  notafter agent --listen 0.0.0.0:15005 --tls-dir /etc/notafter/tls --node-name cp-1"
+)]
 pub struct Agent {
     /// IP:PORT, or an IP address alone for port 15005
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:15005", value_parser = |text: &str| serve::parse_address(text, Some(DEFAULT_AGENT_PORT)))]
@@ -56,7 +58,9 @@ impl Agent {
             kubeadm: self.allow_renewal.then_some(self.kubeadm),
             allow_kubeconfig_export: self.allow_kubeconfig_export,
         };
-        block_on(false, "notafter-agent", self.log_format, async { agent::run(options).await.map(|()| Found::Fine) })
+        block_on(false, "notafter-agent", self.log_format, async {
+            agent::run(options).await.map(|()| Found::Fine)
+        })
     }
 }
 
@@ -78,7 +82,9 @@ impl Sources {
 
 /// Run the controller
 #[derive(Args)]
-#[command(after_help = "Examples:\n  notafter controller\n  notafter controller --config config.yaml --set credentialMonitoring.warningDays=60")]
+#[command(
+    after_help = "Examples:\n  notafter controller\n  notafter controller --config config.yaml --set credentialMonitoring.warningDays=60"
+)]
 pub struct Controller {
     #[command(flatten)]
     sources: Sources,
@@ -114,7 +120,9 @@ pub enum Config {
 impl Config {
     pub fn run(self) -> Result {
         let Self::Check { sources, output } = self;
-        config::warnings().iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
+        config::warnings()
+            .iter()
+            .for_each(|warning| output::note(format_args!("warning: {warning}")));
         let settings = sources.load()?.without_secrets();
         let (json, yaml) = (serde_json::to_value(&settings)?, serde_saphyr::to_string(&settings)?);
         output.print(|| json, || yaml.trim_end().to_owned()).map(|()| Found::Fine)

@@ -24,7 +24,8 @@ pub struct Status {
 impl Status {
     pub async fn run(self, connection: &Connection) -> Result {
         let mut client = connection.open().await?;
-        let mut pages = client.status(pb::StatusRequest { cluster: or_all(self.cluster) }).await?.into_inner();
+        let mut pages =
+            client.status(pb::StatusRequest { cluster: or_all(self.cluster) }).await?.into_inner();
         let mut status = pb::StatusResponse::default();
         while let Some(page) = pages.message().await? {
             status.problems.extend(page.problems);
@@ -36,7 +37,11 @@ impl Status {
 }
 
 fn text(status: &pb::StatusResponse) -> String {
-    let fleet = format!("{} with {}", count(status.cluster_count, "cluster"), count(status.node_count, "joined node"));
+    let fleet = format!(
+        "{} with {}",
+        count(status.cluster_count, "cluster"),
+        count(status.node_count, "joined node")
+    );
     let total = status.problems.len();
     if total == 0 {
         return match status.cluster_count {
@@ -48,8 +53,16 @@ fn text(status: &pb::StatusResponse) -> String {
         let place = output::or_dash(format!("{}/{}", it.cluster, it.node).trim_matches('/'));
         [it.severity.clone(), place, it.summary.clone(), it.next_step.clone()]
     });
-    let more = if total > SHOWN { format!(" These are the worst {SHOWN}; `-o json` has them all.") } else { String::new() };
-    format!("{}\n\n{} in {fleet}.{more}", output::table(&["SEVERITY", "WHERE", "PROBLEM", "NEXT STEP"], rows), count(total as u64, "problem"))
+    let more = if total > SHOWN {
+        format!(" These are the worst {SHOWN}; `-o json` has them all.")
+    } else {
+        String::new()
+    };
+    format!(
+        "{}\n\n{} in {fleet}.{more}",
+        output::table(&["SEVERITY", "WHERE", "PROBLEM", "NEXT STEP"], rows),
+        count(total as u64, "problem")
+    )
 }
 
 fn json(status: &pb::StatusResponse) -> Value {

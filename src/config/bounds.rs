@@ -33,7 +33,8 @@ pub fn check(settings: &Settings) -> Result<(), String> {
     let (interval, max_age) = (monitoring.inspection_interval, monitoring.observation_max_age);
     if monitoring.enabled {
         lasting("credentialMonitoring.inspectionInterval", interval, MINUTE * 5, HOUR * 12)?;
-        lasting(MAX_AGE, max_age, interval.or_zero() * 2, DAY).map_err(|it| it + "; the least is two inspection intervals")?;
+        lasting(MAX_AGE, max_age, interval.or_zero() * 2, DAY)
+            .map_err(|it| it + "; the least is two inspection intervals")?;
         between(WARNING_DAYS, monitoring.warning_days, 9, 120)?;
     }
     require(!max_age.or_zero().is_zero(), || format!("{MAX_AGE} must be positive"))?;
@@ -41,18 +42,27 @@ pub fn check(settings: &Settings) -> Result<(), String> {
     if renewal.controller_enabled {
         lasting("certRenewal.interval", renewal.interval, HOUR, DAY)?;
         between("certRenewal.thresholdDays", renewal.threshold_days, 7, 90)?;
-        require(renewal.max_concurrent >= 1, || "certRenewal.maxConcurrent must be at least 1".into())?;
+        require(renewal.max_concurrent >= 1, || {
+            "certRenewal.maxConcurrent must be at least 1".into()
+        })?;
     }
     if monitoring.enabled && renewal.controller_enabled {
         let policy = settings.policy();
-        require(DAY * policy.warning_days >= policy.renewal_threshold + policy.renewal_interval * 2, || {
-            format!("{WARNING_DAYS} must be at least certRenewal.thresholdDays plus twice certRenewal.interval")
-        })?;
+        require(
+            DAY * policy.warning_days >= policy.renewal_threshold + policy.renewal_interval * 2,
+            || {
+                format!(
+                    "{WARNING_DAYS} must be at least certRenewal.thresholdDays plus twice certRenewal.interval"
+                )
+            },
+        )?;
     }
     check_discovery(&settings.tenants.discovery)?;
     check_watched_kinds(&settings.latency.watch)?;
     // The parser's own message could quote the password.
-    let is_postgres = |url: &str| reqwest::Url::parse(url).is_ok_and(|it| matches!(it.scheme(), "postgres" | "postgresql"));
+    let is_postgres = |url: &str| {
+        reqwest::Url::parse(url).is_ok_and(|it| matches!(it.scheme(), "postgres" | "postgresql"))
+    };
     require(settings.database.url.as_deref().is_none_or(is_postgres), || {
         "database.url must be postgres://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded".into()
     })
@@ -61,8 +71,15 @@ pub fn check(settings: &Settings) -> Result<(), String> {
 fn check_discovery(discovery: &super::Discovery) -> Result<(), String> {
     if discovery.clusters {
         for namespace in &discovery.namespaces {
-            let is_valid = format!("{namespace}/a").parse().is_ok_and(|it: SecretRef| it.namespace() == namespace);
-            require(is_valid, || format!("tenants.discovery.namespaces: {} is not a namespace's name", text::quoted(namespace)))?;
+            let is_valid = format!("{namespace}/a")
+                .parse()
+                .is_ok_and(|it: SecretRef| it.namespace() == namespace);
+            require(is_valid, || {
+                format!(
+                    "tenants.discovery.namespaces: {} is not a namespace's name",
+                    text::quoted(namespace)
+                )
+            })?;
         }
     }
     if discovery.nodes {
@@ -70,7 +87,10 @@ fn check_discovery(discovery: &super::Discovery) -> Result<(), String> {
         between("tenants.discovery.maxNodes", discovery.max_nodes, 1, 500_000)?;
         for network in &discovery.allowed_networks {
             require(network.parse::<ipnet::IpNet>().is_ok(), || {
-                format!("tenants.discovery.allowedNetworks: {} is not a CIDR such as 10.0.0.0/8", text::quoted(network))
+                format!(
+                    "tenants.discovery.allowedNetworks: {} is not a CIDR such as 10.0.0.0/8",
+                    text::quoted(network)
+                )
             })?;
         }
     }
@@ -78,18 +98,26 @@ fn check_discovery(discovery: &super::Discovery) -> Result<(), String> {
 }
 
 fn check_watched_kinds(kinds: &[super::WatchedKind]) -> Result<(), String> {
-    require(kinds.len() <= MAX_WATCHED_KINDS, || format!("latency.watch takes at most {MAX_WATCHED_KINDS} kinds"))?;
+    require(kinds.len() <= MAX_WATCHED_KINDS, || {
+        format!("latency.watch takes at most {MAX_WATCHED_KINDS} kinds")
+    })?;
     let mut labels = HashSet::new();
     for (index, watched) in kinds.iter().enumerate() {
-        let is_word = |text: &str, extra: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
+        let is_word = |text: &str, extra: &str| {
+            !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
+        };
         let version_is_valid = match watched.api_version.split_once('/') {
             Some((group, version)) => is_word(group, ".-") && is_word(version, ""),
             None => is_word(&watched.api_version, ""),
         };
         require(version_is_valid && is_word(&watched.kind, ""), || {
-            format!("latency.watch[{index}] must look like {{apiVersion: apps/v1, kind: Deployment}}")
+            format!(
+                "latency.watch[{index}] must look like {{apiVersion: apps/v1, kind: Deployment}}"
+            )
         })?;
-        require(labels.insert(watched.label()), || format!("latency.watch[{index}] repeats {}", watched.label()))?;
+        require(labels.insert(watched.label()), || {
+            format!("latency.watch[{index}] repeats {}", watched.label())
+        })?;
     }
     Ok(())
 }

@@ -28,7 +28,8 @@ impl FromStr for GoDuration {
         let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
         let well_formed = digits.starts_with(|c: char| c.is_ascii_digit() || c == '.')
             && (digits == "0" || digits.ends_with(char::is_alphabetic));
-        let parsed: kube::core::Duration = text.parse().ok().filter(|_| well_formed).ok_or(EXPECTED)?;
+        let parsed: kube::core::Duration =
+            text.parse().ok().filter(|_| well_formed).ok_or(EXPECTED)?;
         let nanos = i64::try_from(Duration::from(parsed).as_nanos()).map_err(|_| EXPECTED)?;
         Ok(Self(if parsed.is_negative() { -nanos } else { nanos }))
     }
@@ -36,7 +37,13 @@ impl FromStr for GoDuration {
 
 impl fmt::Display for GoDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const UNITS: [(u64, &str); 5] = [(3_600_000_000_000, "h"), (60_000_000_000, "m"), (1_000_000_000, "s"), (1_000_000, "ms"), (1, "ns")];
+        const UNITS: [(u64, &str); 5] = [
+            (3_600_000_000_000, "h"),
+            (60_000_000_000, "m"),
+            (1_000_000_000, "s"),
+            (1_000_000, "ms"),
+            (1, "ns"),
+        ];
         f.write_str(match self.0 {
             0 => "0s",
             ..0 => "-",

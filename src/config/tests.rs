@@ -9,7 +9,8 @@ fn load(file: &str, overrides: &[&str]) -> Result<Settings, String> {
 
 #[test]
 fn an_override_wins_over_the_file() {
-    let file = "tls:\ntenants:\n  discovery:\n    namespaces:\ncredentialMonitoring: {warningDays: '50'}";
+    let file =
+        "tls:\ntenants:\n  discovery:\n    namespaces:\ncredentialMonitoring: {warningDays: '50'}";
     let overrides = [
         "credentialMonitoring.inspectionInterval=1h30m",
         "web.enabled=false",
@@ -18,8 +19,14 @@ fn an_override_wins_over_the_file() {
         "dataDir=/srv/a: b #c",
     ];
     let settings = load(file, &overrides).unwrap();
-    assert_eq!((settings.policy().warning_days, settings.policy().inspection_interval.as_secs()), (50, 5400));
-    assert_eq!((settings.web.enabled, settings.latency.watch[0].label()), (false, "deployment.apps".into()));
+    assert_eq!(
+        (settings.policy().warning_days, settings.policy().inspection_interval.as_secs()),
+        (50, 5400)
+    );
+    assert_eq!(
+        (settings.web.enabled, settings.latency.watch[0].label()),
+        (false, "deployment.apps".into())
+    );
     assert_eq!(settings.tenants.discovery.namespaces, ["a", "b"]);
     assert_eq!(settings.data_dir.unwrap(), Path::new("/srv/a: b #c"));
 }
@@ -41,8 +48,14 @@ fn every_error_names_the_setting() {
 
 #[test]
 fn printed_settings_hold_no_password() {
-    for url in ["postgres://u:hunter2@h/d", "postgres://h/d?password=hunter2", "postgres://u:1/hunter2@h/d", "postgres://u:a@hunter2/@h"] {
-        let settings = Settings { database: Database { url: Some(url.into()) }, ..Settings::default() };
+    for url in [
+        "postgres://u:hunter2@h/d",
+        "postgres://h/d?password=hunter2",
+        "postgres://u:1/hunter2@h/d",
+        "postgres://u:a@hunter2/@h",
+    ] {
+        let settings =
+            Settings { database: Database { url: Some(url.into()) }, ..Settings::default() };
         let printed = settings.without_secrets().database.url.unwrap();
         assert!(printed.contains("hidden") && !printed.contains("hunter2"), "{printed}");
     }
@@ -50,7 +63,13 @@ fn printed_settings_hold_no_password() {
 
 #[test]
 fn durations_read_as_in_go_and_print_back() {
-    for (text, printed) in [("90m", "1h30m"), ("1.5h", "1h30m"), ("0", "0s"), ("-1s500ms", "-1s500ms"), ("2µs", "2000ns")] {
+    for (text, printed) in [
+        ("90m", "1h30m"),
+        ("1.5h", "1h30m"),
+        ("0", "0s"),
+        ("-1s500ms", "-1s500ms"),
+        ("2µs", "2000ns"),
+    ] {
         assert_eq!(text.parse::<GoDuration>().unwrap().to_string(), printed);
     }
     for bad in ["", "-", "5", "1d", "--1s", "1h0", "1 h", "9999999h"] {
@@ -62,10 +81,15 @@ fn durations_read_as_in_go_and_print_back() {
 fn the_reference_lists_every_setting_and_no_other() {
     fn keys(prefix: &str, value: &Value) -> Vec<String> {
         match value {
-            Value::Object(map) => map.iter().flat_map(|(key, it)| keys(&format!("{prefix}.{key}"), it)).collect(),
+            Value::Object(map) => {
+                map.iter().flat_map(|(key, it)| keys(&format!("{prefix}.{key}"), it)).collect()
+            }
             _ => vec![prefix[1..].to_owned()],
         }
     }
     let documented = crate::reference::first_column("configuration.md", "## Settings");
-    assert_eq!(documented, keys("", &serde_json::to_value(Settings::default()).unwrap()).into_iter().collect());
+    assert_eq!(
+        documented,
+        keys("", &serde_json::to_value(Settings::default()).unwrap()).into_iter().collect()
+    );
 }

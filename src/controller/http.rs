@@ -13,7 +13,8 @@ use tower::ServiceExt;
 
 use crate::{audit_logs::Caches, exporter::Exporter};
 
-const LOADING: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the fleet has not been loaded from the database yet\n");
+const LOADING: (StatusCode, &str) =
+    (StatusCode::SERVICE_UNAVAILABLE, "the fleet has not been loaded from the database yet\n");
 
 pub struct Site {
     loaded: OnceLock<(Exporter, Router)>,
@@ -30,7 +31,10 @@ impl Site {
     }
 
     pub fn router(self: &Arc<Self>) -> Router {
-        let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+        let routes = Router::new()
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(metrics));
         routes.fallback(page).with_state(self.clone())
     }
 }
@@ -39,7 +43,10 @@ async fn ready(State(site): State<Arc<Site>>) -> (StatusCode, &'static str) {
     if site.loaded.get().is_none() {
         LOADING
     } else if site.audit.as_ref().is_some_and(|caches| !caches.is_ready()) {
-        (StatusCode::SERVICE_UNAVAILABLE, "audit log persistence has not read its configuration yet; see the log\n")
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "audit log persistence has not read its configuration yet; see the log\n",
+        )
     } else {
         (StatusCode::OK, "ok\n")
     }

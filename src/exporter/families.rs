@@ -10,9 +10,11 @@ pub const PREFIX: &str = "nvke_controller_";
 
 /// From 5 ms to a day.
 const LATENCY_BUCKETS: [f64; 22] = [
-    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0, 7200.0, 14400.0, 43200.0, 86400.0,
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0,
+    1800.0, 3600.0, 7200.0, 14400.0, 43200.0, 86400.0,
 ];
-const WORK_BUCKETS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 600.0];
+const WORK_BUCKETS: [f64; 12] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 600.0];
 
 #[derive(Clone, Copy)]
 enum Type {
@@ -74,7 +76,8 @@ const FAMILIES: &[(&str, Type, &str)] = &[
 
 /// The HELP and TYPE lines of a family that we write ourselves.
 pub fn header(name: &str) -> String {
-    let (_, kind, help) = FAMILIES.iter().find(|family| family.0 == name).expect("every family is listed");
+    let (_, kind, help) =
+        FAMILIES.iter().find(|family| family.0 == name).expect("every family is listed");
     let kind = if matches!(kind, Counter) { "counter" } else { "gauge" };
     format!("# HELP {PREFIX}{name} {help}\n# TYPE {PREFIX}{name} {kind}\n")
 }
@@ -82,7 +85,9 @@ pub fn header(name: &str) -> String {
 /// Installs the recorder for the series of fixed number, and starts those that always exist at 0.
 pub fn install() -> anyhow::Result<PrometheusHandle> {
     let latency = Matcher::Full(format!("{PREFIX}change_latency_seconds"));
-    let builder = PrometheusBuilder::new().set_buckets(&WORK_BUCKETS)?.set_buckets_for_metric(latency, &LATENCY_BUCKETS)?;
+    let builder = PrometheusBuilder::new()
+        .set_buckets(&WORK_BUCKETS)?
+        .set_buckets_for_metric(latency, &LATENCY_BUCKETS)?;
     let handle = builder.install_recorder()?;
     for (name, kind, help) in FAMILIES {
         match kind {

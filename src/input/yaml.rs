@@ -89,9 +89,10 @@ pub fn cause(error: &Error) -> String {
 /// that has already failed is parsed this way.
 pub fn place_of_error<T: DeserializeOwned>(text: &str) -> Option<String> {
     let mut track = Track::new();
-    let _ = serde_saphyr::with_deserializer_from_str_with_options(text, options(text.len()), |it| {
-        T::deserialize(serde_path_to_error::Deserializer::new(it, &mut track))
-    });
+    let _ =
+        serde_saphyr::with_deserializer_from_str_with_options(text, options(text.len()), |it| {
+            T::deserialize(serde_path_to_error::Deserializer::new(it, &mut track))
+        });
     let path = track.path();
     let is_shown = |segment: &Segment| match segment {
         Segment::Map { key } => is_name(key),

@@ -32,13 +32,18 @@ pub fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
 
 /// The trigger time, whichever generation it was written for.
 pub fn time(metadata: &ObjectMeta) -> Trigger {
-    rfc3339::parse(annotation(metadata, TRIGGER_TIME).ok_or(Unobserved::Missing)?).ok_or(Unobserved::Malformed)
+    rfc3339::parse(annotation(metadata, TRIGGER_TIME).ok_or(Unobserved::Missing)?)
+        .ok_or(Unobserved::Malformed)
 }
 
 /// The trigger time of the object's current generation.
 pub fn current(metadata: &ObjectMeta, kind: &str) -> Trigger {
     let wanted = metadata.generation.map(|generation| format!("{kind}/{generation}"));
-    if annotation(metadata, STAMPED_FOR) == wanted.as_deref() { time(metadata) } else { Err(Unobserved::Missing) }
+    if annotation(metadata, STAMPED_FOR) == wanted.as_deref() {
+        time(metadata)
+    } else {
+        Err(Unobserved::Missing)
+    }
 }
 
 /// Only a change that makes a new generation anyway is stamped, so stamping causes no loop, and
@@ -49,18 +54,27 @@ pub fn mutate(request: &Request) -> Mutation {
         return Ok(None);
     }
     let kind = super::kind_label(&request.kind.kind, &request.kind.group);
-    let next = format!("{kind}/{}", old["metadata"]["generation"].as_i64().unwrap_or(0).saturating_add(1));
+    let next =
+        format!("{kind}/{}", old["metadata"]["generation"].as_i64().unwrap_or(0).saturating_add(1));
     let stamp: BTreeMap<_, Value> = if spec(new).ne(spec(old)) || old.is_null() {
-        let fresh = annotations(Timestamp::now()).into_iter().chain([(STAMPED_FOR.to_owned(), next)]);
+        let fresh =
+            annotations(Timestamp::now()).into_iter().chain([(STAMPED_FOR.to_owned(), next)]);
         fresh.map(|(name, value)| (name, value.into())).collect()
     } else if new["metadata"]["annotations"][STAMPED_FOR] == next {
         // We stamped it, and then a later webhook undid the change to the spec.
-        old["metadata"]["annotations"].as_object().into_iter().flatten().map(|(name, value)| (name.clone(), value.clone())).collect()
+        old["metadata"]["annotations"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
     } else {
         return Ok(None);
     };
     let mut edited = new.clone();
-    if let Some(annotations) = map_at(map_at(&mut edited, "metadata")?, "annotations")?.as_object_mut() {
+    if let Some(annotations) =
+        map_at(map_at(&mut edited, "metadata")?, "annotations")?.as_object_mut()
+    {
         for name in [TRIGGER_TIME, TRACEPARENT, STAMPED_FOR] {
             match stamp.get(name) {
                 Some(value) => annotations.insert(name.to_owned(), value.clone()),
@@ -73,5 +87,9 @@ pub fn mutate(request: &Request) -> Mutation {
 
 /// Whatever counts towards the generation. Not every kind keeps it under `spec`.
 fn spec(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    object.as_object().into_iter().flatten().filter(|(key, _)| !["apiVersion", "kind", "metadata", "status"].contains(&key.as_str()))
+    object
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| !["apiVersion", "kind", "metadata", "status"].contains(&key.as_str()))
 }

@@ -48,18 +48,22 @@ impl Tracker {
         if sighting.generation > seen.generation {
             let known = sighting.stamp.or(sighting.managed_at.filter(|_| !live));
             if seen.pending.len() < MAX_PENDING {
-                seen.pending.push((sighting.generation, known.filter(|at| *at <= now).unwrap_or(now)));
+                seen.pending
+                    .push((sighting.generation, known.filter(|at| *at <= now).unwrap_or(now)));
             } else if let Some(last) = seen.pending.last_mut() {
                 last.0 = sighting.generation;
             }
         }
         seen.generation = sighting.generation;
-        let served = seen.pending.partition_point(|(generation, _)| Some(*generation) <= sighting.observed);
+        let served =
+            seen.pending.partition_point(|(generation, _)| Some(*generation) <= sighting.observed);
         let oldest = seen.pending.drain(..served).map(|(_, trigger)| trigger).min();
         if *seen != before {
             self.dirty.insert(sighting.uid);
         }
-        oldest.filter(|_| self.has_listed).map(|trigger| if live { Ok(trigger) } else { Err(Unobserved::Unwatched) })
+        oldest
+            .filter(|_| self.has_listed)
+            .map(|trigger| if live { Ok(trigger) } else { Err(Unobserved::Unwatched) })
     }
 
     pub fn forget(&mut self, uid: &str) {
@@ -68,7 +72,8 @@ impl Tracker {
 
     /// Ends a list that had just these objects.
     pub fn listed(&mut self, present: &HashSet<String>) {
-        self.dirty.extend(self.objects.extract_if(|uid, _| !present.contains(uid)).map(|(uid, _)| uid));
+        self.dirty
+            .extend(self.objects.extract_if(|uid, _| !present.contains(uid)).map(|(uid, _)| uid));
         self.has_listed = true;
     }
 
@@ -86,7 +91,13 @@ mod tests {
     }
 
     fn object(generation: i64, observed: i64, stamp: Option<i64>) -> Sighting {
-        Sighting { uid: "u".into(), generation, observed: Some(observed), stamp: stamp.map(at), managed_at: Some(at(40)) }
+        Sighting {
+            uid: "u".into(),
+            generation,
+            observed: Some(observed),
+            stamp: stamp.map(at),
+            managed_at: Some(at(40)),
+        }
     }
 
     fn tracker() -> Tracker {
@@ -111,7 +122,10 @@ mod tests {
     #[test]
     fn our_downtime_is_not_the_controllers_latency() {
         let mut tracker = tracker();
-        assert_eq!(tracker.see(object(2, 2, Some(20)), false, at(900)), Some(Err(Unobserved::Unwatched)));
+        assert_eq!(
+            tracker.see(object(2, 2, Some(20)), false, at(900)),
+            Some(Err(Unobserved::Unwatched))
+        );
         assert_eq!(tracker.see(object(3, 2, None), false, at(900)), None);
         assert_eq!(tracker.see(object(3, 3, None), true, at(905)), Some(Ok(at(40))));
     }
@@ -119,7 +133,9 @@ mod tests {
     #[test]
     fn an_object_that_went_while_pending_is_forgotten() {
         let mut tracker = tracker();
-        (2..100).for_each(|generation| drop(tracker.see(object(generation, 1, None), true, at(generation))));
+        for generation in 2..100 {
+            tracker.see(object(generation, 1, None), true, at(generation));
+        }
         assert_eq!(tracker.objects["u"].pending.len(), MAX_PENDING);
         tracker.listed(&HashSet::new());
         assert_eq!(tracker.oldest_pending(), None);

@@ -1,6 +1,10 @@
 //! Watches each kind in `latency.watch`, on the leader. A kind that fails stops no other.
 
-use std::{collections::{HashMap, HashSet}, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use futures::{StreamExt, future::join_all};
@@ -27,7 +31,8 @@ use crate::{config::WatchedKind, management, rfc3339, store::Store};
 
 const TICK: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(5);
-const NO_OBSERVED_GENERATION: &str = "it has no observedGeneration, in its status or its conditions, so there is nothing to measure";
+const NO_OBSERVED_GENERATION: &str =
+    "it has no observedGeneration, in its status or its conditions, so there is nothing to measure";
 
 /// Entries that wait to be stored, or to be removed if `None`. Unset until the first list has ended.
 type Unsaved = parking_lot::Mutex<Option<HashMap<String, Option<Seen>>>>;
@@ -74,7 +79,12 @@ impl Watch {
         loop {
             let Err(why) = self.watch(kind, &mut tracker, unsaved).await;
             if last_failure.replace(why.clone()).as_ref() != Some(&why) {
-                tracing::warn!(kind = kind.label(), "latency.watch: cannot measure {} {}: {why}", kind.api_version, kind.kind);
+                tracing::warn!(
+                    kind = kind.label(),
+                    "latency.watch: cannot measure {} {}: {why}",
+                    kind.api_version,
+                    kind.kind
+                );
             }
             sleep(RETRY).await;
         }
@@ -82,23 +92,49 @@ impl Watch {
 
     /// Ends at the first failure. A watch that resumed instead would bring events late, and our
     /// blindness would count as the controller's latency.
-    async fn watch(&self, kind: &WatchedKind, tracker: &mut Option<Tracker>, unsaved: &Unsaved) -> Result<std::convert::Infallible, String> {
-        let (label, gvk) = (kind.label(), kind.api_version.parse::<GroupVersion>().map_err(|it| it.to_string())?.with_kind(&kind.kind));
-        let (resource, _) = kube::discovery::pinned_kind(&self.client, &gvk).await.map_err(|error| match error {
-            kube::Error::Discovery(_) => "the API server has no such kind".into(),
-            error if management::has_code(&error, 404) => "the API server has no such kind".into(),
-            error => management::describe(&error),
-        })?;
+    async fn watch(
+        &self,
+        kind: &WatchedKind,
+        tracker: &mut Option<Tracker>,
+        unsaved: &Unsaved,
+    ) -> Result<std::convert::Infallible, String> {
+        let (label, gvk) = (
+            kind.label(),
+            kind.api_version
+                .parse::<GroupVersion>()
+                .map_err(|it| it.to_string())?
+                .with_kind(&kind.kind),
+        );
+        let (resource, _) = kube::discovery::pinned_kind(&self.client, &gvk).await.map_err(
+            |error| match error {
+                kube::Error::Discovery(_) => "the API server has no such kind".into(),
+                error if management::has_code(&error, 404) => {
+                    "the API server has no such kind".into()
+                }
+                error => management::describe(&error),
+            },
+        )?;
         let tracker = match tracker {
             Some(tracker) => tracker,
             None => {
                 let watched: Vec<_> = self.kinds.iter().map(WatchedKind::label).collect();
-                let stored = self.store.seen_objects(&label, &watched).await.map_err(|error| error.to_string())?;
-                tracker.insert(Tracker { has_listed: stored.is_some(), objects: stored.unwrap_or_default(), ..Tracker::default() })
+                let stored = self
+                    .store
+                    .seen_objects(&label, &watched)
+                    .await
+                    .map_err(|error| error.to_string())?;
+                tracker.insert(Tracker {
+                    has_listed: stored.is_some(),
+                    objects: stored.unwrap_or_default(),
+                    ..Tracker::default()
+                })
             }
         };
         let mut reports = self.declares_observed_generation(&gvk).await;
-        let mut events = management::watch(Api::<DynamicObject>::all_with(self.client.clone(), &resource), watcher::Config::default());
+        let mut events = management::watch(
+            Api::<DynamicObject>::all_with(self.client.clone(), &resource),
+            watcher::Config::default(),
+        );
         let (gauges, mut ticks) = (Gauges::new(&label), interval(TICK));
         let mut listing = Some(HashSet::new());
         loop {
@@ -118,21 +154,30 @@ impl Watch {
                 Event::InitDone => {
                     tracker.listed(&listing.take().unwrap_or_default());
                     if !reports {
-                        tracing::warn!(kind = label, "latency.watch: {} {}: {NO_OBSERVED_GENERATION}", kind.api_version, kind.kind);
+                        tracing::warn!(
+                            kind = label,
+                            "latency.watch: {} {}: {NO_OBSERVED_GENERATION}",
+                            kind.api_version,
+                            kind.kind
+                        );
                     }
                 }
                 Event::Delete(object) => tracker.forget(&object.metadata.uid.unwrap_or_default()),
-                Event::InitApply(object) | Event::Apply(object) => match sighting(&object, &label) {
-                    None => tracker.forget(&object.metadata.uid.unwrap_or_default()),
-                    Some(sighting) => {
-                        reports |= sighting.observed.is_some();
-                        listing.iter_mut().for_each(|present| drop(present.insert(sighting.uid.clone())));
-                        let now = Timestamp::now();
-                        if let Some(trigger) = tracker.see(sighting, listing.is_none(), now) {
-                            change::observe(&label, trigger, now);
+                Event::InitApply(object) | Event::Apply(object) => {
+                    match sighting(&object, &label) {
+                        None => tracker.forget(&object.metadata.uid.unwrap_or_default()),
+                        Some(sighting) => {
+                            reports |= sighting.observed.is_some();
+                            if let Some(present) = &mut listing {
+                                present.insert(sighting.uid.clone());
+                            }
+                            let now = Timestamp::now();
+                            if let Some(trigger) = tracker.see(sighting, listing.is_none(), now) {
+                                change::observe(&label, trigger, now);
+                            }
                         }
                     }
-                },
+                }
             }
         }
     }
@@ -142,8 +187,12 @@ impl Watch {
         let mut has_saved = false;
         loop {
             sleep(TICK).await;
-            let Some(batch) = unsaved.lock().take().filter(|batch| !batch.is_empty() || !has_saved) else { continue };
-            let objects: Vec<_> = batch.iter().map(|(uid, seen)| (uid.as_str(), seen.as_ref())).collect();
+            let Some(batch) = unsaved.lock().take().filter(|batch| !batch.is_empty() || !has_saved)
+            else {
+                continue;
+            };
+            let objects: Vec<_> =
+                batch.iter().map(|(uid, seen)| (uid.as_str(), seen.as_ref())).collect();
             while self.store.save_objects(&kind.label(), &objects).await.is_err() {
                 sleep(RETRY).await;
             }
@@ -155,14 +204,19 @@ impl Watch {
     /// no such field.
     async fn declares_observed_generation(&self, gvk: &GroupVersionKind) -> bool {
         let prefix = if gvk.group.is_empty() { "api" } else { "apis" };
-        let request = http::Request::get(format!("/openapi/v3/{prefix}/{}", gvk.api_version())).body(Vec::new());
+        let request = http::Request::get(format!("/openapi/v3/{prefix}/{}", gvk.api_version()))
+            .body(Vec::new());
         let Ok(request) = request else { return false };
         let document: Value = self.client.request(request).await.unwrap_or_default();
         let schemas = document["components"]["schemas"].as_object().into_iter().flatten();
-        let mut own = schemas.filter(|(_, schema)| schema["x-kubernetes-group-version-kind"][0]["kind"] == *gvk.kind);
+        let mut own = schemas.filter(|(_, schema)| {
+            schema["x-kubernetes-group-version-kind"][0]["kind"] == *gvk.kind
+        });
         own.any(|(_, schema)| {
             let status = &schema["properties"]["status"];
-            let referred = status["allOf"][0]["$ref"].as_str().and_then(|path| document.pointer(path.strip_prefix('#')?));
+            let referred = status["allOf"][0]["$ref"]
+                .as_str()
+                .and_then(|path| document.pointer(path.strip_prefix('#')?));
             referred.unwrap_or(status)["properties"]["observedGeneration"].is_object()
         })
     }
@@ -171,15 +225,23 @@ impl Watch {
 /// `None` for an object with no generation, or on its way out: deletion makes a generation that
 /// few controllers acknowledge.
 fn sighting(object: &DynamicObject, kind: &str) -> Option<Sighting> {
-    let (metadata, status) = (Some(&object.metadata).filter(|it| it.deletion_timestamp.is_none())?, &object.data["status"]);
+    let (metadata, status) = (
+        Some(&object.metadata).filter(|it| it.deletion_timestamp.is_none())?,
+        &object.data["status"],
+    );
     let generation = |holder: &Value| {
         let field = &holder["observedGeneration"];
         field.as_i64().or_else(|| field.as_str()?.parse().ok())
     };
     let in_conditions = || status["conditions"].as_array()?.iter().filter_map(generation).max();
-    let spec_writers = metadata.managed_fields.iter().flatten().filter(|it| it.fields_v1.as_ref().is_some_and(|it| it.0["f:spec"].is_object()));
+    let spec_writers = metadata
+        .managed_fields
+        .iter()
+        .flatten()
+        .filter(|it| it.fields_v1.as_ref().is_some_and(|it| it.0["f:spec"].is_object()));
     // `scale` leaves an entry with no time, and then the others' times may be of older changes.
-    let times: Option<Vec<_>> = spec_writers.map(|entry| entry.time.as_ref().map(|at| rfc3339::from_jiff(at.0))).collect();
+    let times: Option<Vec<_>> =
+        spec_writers.map(|entry| entry.time.as_ref().map(|at| rfc3339::from_jiff(at.0))).collect();
     Some(Sighting {
         uid: metadata.uid.clone()?,
         generation: metadata.generation?,

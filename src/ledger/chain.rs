@@ -10,9 +10,32 @@ pub const GENESIS: &str = "00000000000000000000000000000000000000000000000000000
 
 /// Each field and a newline, which no field that we write holds.
 pub fn hash(event: &AuditEvent) -> String {
-    let AuditEvent { cluster, sequence, time, node, kind, actor, outcome, reason, details, previous_hash, hash: _ } = event;
+    let AuditEvent {
+        cluster,
+        sequence,
+        time,
+        node,
+        kind,
+        actor,
+        outcome,
+        reason,
+        details,
+        previous_hash,
+        hash: _,
+    } = event;
     let mut hasher = Sha256::new();
-    for field in [previous_hash, cluster, &sequence.to_string(), time, node, kind, actor, outcome, reason, details] {
+    for field in [
+        previous_hash,
+        cluster,
+        &sequence.to_string(),
+        time,
+        node,
+        kind,
+        actor,
+        outcome,
+        reason,
+        details,
+    ] {
         hasher.update(field);
         hasher.update(b"\n");
     }
@@ -63,20 +86,24 @@ impl Verifier {
     }
 
     pub fn finish(mut self, stored: Vec<AuditHead>) -> VerifyAuditResponse {
-        let mut stored: BTreeMap<_, _> = stored.into_iter().map(|it| (it.cluster, (it.sequence, it.hash))).collect();
+        let mut stored: BTreeMap<_, _> =
+            stored.into_iter().map(|it| (it.cluster, (it.sequence, it.hash))).collect();
         for cluster in stored.keys() {
             self.chain(cluster);
         }
         for (cluster, sequence) in std::mem::take(&mut self.kept).into_keys() {
             if self.chain(&cluster).is_ok() {
-                *self.chain(&cluster) = broken(&cluster, sequence, "this event is a kept head, and is missing");
+                *self.chain(&cluster) =
+                    broken(&cluster, sequence, "this event is a kept head, and is missing");
             }
         }
         let mut response = VerifyAuditResponse::default();
         for (cluster, chain) in self.chains {
             let checked = chain.and_then(|end| match stored.remove(&cluster) {
                 Some(head) if head == end => Ok(end),
-                Some(head) if head.0 > end.0 => broken(&cluster, end.0 + 1, "this event is missing"),
+                Some(head) if head.0 > end.0 => {
+                    broken(&cluster, end.0 + 1, "this event is missing")
+                }
                 _ => broken(&cluster, end.0, "the last event is not the stored head"),
             });
             match checked {

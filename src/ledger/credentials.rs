@@ -60,7 +60,8 @@ impl State {
     pub fn observe(&mut self, old: &Report, new: &Report, now: Timestamp) -> Verdict {
         let mut changed = false;
         for &credential in Credential::ALL {
-            let in_report = |report: &Report| report.finding(credential)?.state.certificate().copied();
+            let in_report =
+                |report: &Report| report.finding(credential)?.state.certificate().copied();
             let (kind, old, new) = match (in_report(old), in_report(new)) {
                 (old, new) if old == new => continue,
                 (Some(old), None) => {
@@ -74,7 +75,10 @@ impl State {
                 (old, new) => (Kind::Replaced, old, new),
             };
             changed = true;
-            let earlier = self.held.extract_if(.., |it| (it.credential, it.kind) == (credential, kind)).next();
+            let earlier = self
+                .held
+                .extract_if(.., |it| (it.credential, it.kind) == (credential, kind))
+                .next();
             let (old, times) = earlier.map_or((old, 1), |earlier| (earlier.old, earlier.times + 1));
             self.held.push(Change { credential, kind, old, new, times });
         }
@@ -94,7 +98,8 @@ fn describe(change: Change) -> Value {
     let mut details = json!({"credential": change.credential, "change": change.kind});
     for (side, certificate) in [("old", change.old), ("new", change.new)] {
         if let Some(it) = certificate {
-            details[side] = json!({"sha256": it.sha256, "notAfter": rfc3339::from_seconds(it.not_after)});
+            details[side] =
+                json!({"sha256": it.sha256, "notAfter": rfc3339::from_seconds(it.not_after)});
         }
     }
     if change.times > 1 {
@@ -114,9 +119,15 @@ mod tests {
 
     /// Version 0 is absent.
     fn report(version: u8) -> Report {
-        let certificate = Certificate { not_after: version.into(), sha256: Fingerprint([version; 32]) };
+        let certificate =
+            Certificate { not_after: version.into(), sha256: Fingerprint([version; 32]) };
         let state = inspection::State::Available(certificate);
-        let finding = Finding { credential: Credential::Admin, required: true, state, restart_pending: false };
+        let finding = Finding {
+            credential: Credential::Admin,
+            required: true,
+            state,
+            restart_pending: false,
+        };
         Report { findings: if version == 0 { vec![] } else { vec![finding] }, ..Report::default() }
     }
 
@@ -127,8 +138,12 @@ mod tests {
     #[test]
     fn each_kind_of_change_is_named() {
         let mut state = State::default();
-        for (old, new, kind) in [(0, 1, "first_seen"), (1, 2, "replaced"), (2, 0, "lost"), (0, 3, "back")] {
-            let Verdict::Event(details) = observe(&mut state, old, new, 0) else { panic!("{kind}") };
+        for (old, new, kind) in
+            [(0, 1, "first_seen"), (1, 2, "replaced"), (2, 0, "lost"), (0, 3, "back")]
+        {
+            let Verdict::Event(details) = observe(&mut state, old, new, 0) else {
+                panic!("{kind}")
+            };
             assert_eq!(details["changes"][0]["change"], kind);
             assert_eq!(observe(&mut state, new, new, 0), Verdict::Nothing);
         }
@@ -143,7 +158,10 @@ mod tests {
         assert_eq!(observe(&mut state, 21, 21, 60), Verdict::Nothing);
         let Verdict::Event(details) = observe(&mut state, 21, 21, 61) else { panic!() };
         let change = &details["changes"][0];
-        assert_eq!((&change["old"]["sha256"], &change["new"]["sha256"]), (&json!("0d".repeat(32)), &json!("15".repeat(32))));
+        assert_eq!(
+            (&change["old"]["sha256"], &change["new"]["sha256"]),
+            (&json!("0d".repeat(32)), &json!("15".repeat(32)))
+        );
         assert_eq!(change["times"], 8);
     }
 }

@@ -18,7 +18,9 @@ pub fn events(cluster: &str, old: &Maintenance, new: &Maintenance) -> Vec<Event>
             RotationState::Failed => Outcome::Failed,
         };
         let details = json!({"rotation": rotation.id, "phase": rotation.phase});
-        events.push(Event::new(cluster, Kind::RotationReported, Reason::Requested, details).with(outcome));
+        events.push(
+            Event::new(cluster, Kind::RotationReported, Reason::Requested, details).with(outcome),
+        );
     }
     events
 }
@@ -53,7 +55,8 @@ fn of_cycle(cluster: &str, before: Option<&Cycle>, cycle: &Cycle, events: &mut V
     if let Some(end) = cycle.end.as_ref().filter(|_| before.is_none_or(|it| it.end.is_none())) {
         events.extend(cycle.step_expires_at.and_then(|_| step(cycle.steps_done, Outcome::Failed)));
         let outcome = if end.reason.is_success() { Outcome::Succeeded } else { Outcome::Failed };
-        let ended = event(Kind::RenewalEnded, json!({"detail": end.detail, "skipped": cycle.skipped}));
+        let ended =
+            event(Kind::RenewalEnded, json!({"detail": end.detail, "skipped": cycle.skipped}));
         events.push(Event { reason: end.reason.as_str(), ..ended.with(outcome) });
     }
 }

@@ -45,7 +45,9 @@ struct Line {
 /// Fails at the first bad line, with its number.
 pub fn parse(lines: &str) -> Result<Vec<Event>, String> {
     let numbered = (1..).zip(lines.lines()).filter(|(_, line)| !line.trim().is_empty());
-    numbered.map(|(number, line)| event(line).map_err(|cause| format!("line {number}: {cause}"))).collect()
+    numbered
+        .map(|(number, line)| event(line).map_err(|cause| format!("line {number}: {cause}")))
+        .collect()
 }
 
 fn event(text: &str) -> Result<Event, String> {
@@ -54,7 +56,10 @@ fn event(text: &str) -> Result<Event, String> {
     }
     let line: Line = input::parse("", text).map_err(|error| error.cause)?;
     let time = |name: &str, text: Option<String>| {
-        let parse = |text: String| rfc3339::parse(&text).ok_or(format!("{name} is not a time such as 2027-01-31T09:00:00Z"));
+        let parse = |text: String| {
+            rfc3339::parse(&text)
+                .ok_or(format!("{name} is not a time such as 2027-01-31T09:00:00Z"))
+        };
         text.map(|text| parse(text).map(|at| rfc3339::from_seconds(at.seconds()))).transpose()
     };
     if let Some(note) = &line.note {
@@ -63,7 +68,10 @@ fn event(text: &str) -> Result<Event, String> {
         }
         let mut runs = note.split(|c: char| !c.is_ascii_alphanumeric() && !"+/_".contains(c));
         if note.contains("-----BEGIN") || runs.any(|run| run.len() > MAX_UNBROKEN_CHARS) {
-            return Err("the note looks as if it holds a key or a token, which the ledger never takes".into());
+            return Err(
+                "the note looks as if it holds a key or a token, which the ledger never takes"
+                    .into(),
+            );
         }
     }
     let mut details = json!({

@@ -103,8 +103,15 @@ impl Plan {
     }
 
     /// Takes the given role, else control plane if any of these exists. Says if it is that.
-    fn decide_role(&mut self, root: &Root, given: Option<Role>, mut marks: impl Iterator<Item = String>) -> bool {
-        let detected = || if marks.any(|path| root.may_exist(&path)) { Role::ControlPlane } else { Role::Worker };
+    fn decide_role(
+        &mut self,
+        root: &Root,
+        given: Option<Role>,
+        mut marks: impl Iterator<Item = String>,
+    ) -> bool {
+        let detected = || {
+            if marks.any(|path| root.may_exist(&path)) { Role::ControlPlane } else { Role::Worker }
+        };
         self.role = given.unwrap_or_else(detected);
         self.role == Role::ControlPlane
     }
@@ -147,8 +154,14 @@ impl Plan {
         } else if external {
             self.notes.push(Note::ExternalEtcd);
         }
-        for (credential, path) in kubeadm_control_plane().filter(|it| !(on_host && it.0.is_for_etcd())) {
-            self.add(credential, path, credential != SuperAdmin && !(external && credential.is_for_etcd()));
+        for (credential, path) in
+            kubeadm_control_plane().filter(|it| !(on_host && it.0.is_for_etcd()))
+        {
+            self.add(
+                credential,
+                path,
+                credential != SuperAdmin && !(external && credential.is_for_etcd()),
+            );
         }
     }
 
@@ -169,7 +182,8 @@ impl Plan {
         }
 
         let current = root.read(KUBELET_CONF).ok().and_then(|file| kubeconfig::current(&file).ok());
-        if current.is_some_and(|it| kubeconfig::text(&it.user, "client-certificate-data").is_some()) {
+        if current.is_some_and(|it| kubeconfig::text(&it.user, "client-certificate-data").is_some())
+        {
             self.notes.push(Note::KubeletEmbedsCertificate);
             self.add(KubeletKubeconfig, KUBELET_CONF, false);
         }
@@ -224,7 +238,8 @@ fn etcd_host_name(root: &Root, node_name: Option<&str>) -> Option<String> {
     let mut hosts: Vec<_> = root.list(HOST_ETCD)?.iter().filter_map(|name| in_file(name)).collect();
     hosts.sort();
     hosts.dedup();
-    let host_names = ["/etc/hostname", "/proc/sys/kernel/hostname"].map(|it| root.read_text(it).ok());
+    let host_names =
+        ["/etc/hostname", "/proc/sys/kernel/hostname"].map(|it| root.read_text(it).ok());
     let names = node_name.into_iter().chain(host_names.iter().flatten().map(|name| name.trim()));
     let mut names = names.flat_map(|name| [Some(name), name.split('.').next()]).flatten();
     let named = names.find_map(|name| hosts.iter().find(|host| host.eq_ignore_ascii_case(name)));

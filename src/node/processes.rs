@@ -30,13 +30,16 @@ impl Process {
     /// `telling_value` is what this node's own has for [`telling_flag`], if that is known.
     pub fn is(&self, component: Component, telling_value: Option<&str>) -> bool {
         let actual = flag(self.arguments.iter().map(String::as_str), telling_flag(component));
-        self.component == component && actual.zip(telling_value).is_none_or(|(it, own)| it.ends_with(own))
+        self.component == component
+            && actual.zip(telling_value).is_none_or(|(it, own)| it.ends_with(own))
     }
 }
 
 /// The value of `--name=value` or `--name value`.
 pub fn flag<'a>(mut words: impl Iterator<Item = &'a str>, name: &str) -> Option<&'a str> {
-    let rest = words.find_map(|word| word.strip_prefix(name).filter(|it| it.is_empty() || it.starts_with('=')))?;
+    let rest = words.find_map(|word| {
+        word.strip_prefix(name).filter(|it| it.is_empty() || it.starts_with('='))
+    })?;
     rest.strip_prefix('=').or_else(|| words.next())
 }
 

@@ -84,7 +84,8 @@ fn links_resolve_inside_the_root_and_never_out_of_it() {
 #[test]
 fn one_bad_file_spoils_no_other() {
     let tree = Tree::new();
-    tree.certificate(SERVING, 5).write("/etc/kubernetes/pki/apiserver.crt", vec![b' '; (1 << 20) + 1]);
+    tree.certificate(SERVING, 5)
+        .write("/etc/kubernetes/pki/apiserver.crt", vec![b' '; (1 << 20) + 1]);
     let (fifo, mode) = (rustix::fs::FileType::Fifo, rustix::fs::Mode::RUSR);
     rustix::fs::mknodat(rustix::fs::CWD, tree.at(KUBELET_CLIENT), fifo, mode, 0).unwrap();
     assert_eq!(tree.date(KubeletClient), Err(Reason::NotRegularFile));
@@ -94,7 +95,9 @@ fn one_bad_file_spoils_no_other() {
 
 #[test]
 fn a_kubeconfig_gives_its_current_users_certificate() {
-    let json = serde_json::to_string(&crate::input::parse::<serde_json::Value>("", &embedding(7)).unwrap());
+    let json = serde_json::to_string(
+        &crate::input::parse::<serde_json::Value>("", &embedding(7)).unwrap(),
+    );
     for (file, expected) in [
         (embedding(7), Ok(7)),
         (json.unwrap().replace("true", "\"y\""), Ok(7)),
@@ -107,7 +110,9 @@ fn a_kubeconfig_gives_its_current_users_certificate() {
         ("[".repeat(100_000), Err(Reason::MalformedKubeconfig)),
     ] {
         let tree = Tree::new();
-        tree.certificate(KUBELET_CLIENT, 3).certificate(SERVING, 4).write(catalog::ADMIN_CONF, &file);
+        tree.certificate(KUBELET_CLIENT, 3)
+            .certificate(SERVING, 4)
+            .write(catalog::ADMIN_CONF, &file);
         assert_eq!(tree.date(Admin), expected, "{file:.300}");
     }
 }
@@ -132,10 +137,16 @@ fn a_self_signed_kubelet_certificate_stands_in_only_when_it_is_the_one_served() 
 fn kubelet_conf_is_reported_only_when_it_embeds_a_certificate() {
     let tree = Tree::new();
     tree.certificate("/etc/kubernetes/pki/ca.crt", 1);
-    tree.write("/etc/kubernetes/kubelet.conf", kubeconfig(&format!("client-certificate: {KUBELET_CLIENT}")));
+    tree.write(
+        "/etc/kubernetes/kubelet.conf",
+        kubeconfig(&format!("client-certificate: {KUBELET_CLIENT}")),
+    );
     assert_eq!(tree.find(KubeletKubeconfig), None);
     tree.write("/etc/kubernetes/kubelet.conf", embedding(9));
-    assert_eq!((tree.find(KubeletKubeconfig), tree.inspect().role), (Some((Ok(9), false)), Role::Worker));
+    assert_eq!(
+        (tree.find(KubeletKubeconfig), tree.inspect().role),
+        (Some((Ok(9), false)), Role::Worker)
+    );
 }
 
 #[test]
@@ -154,7 +165,8 @@ fn external_etcd_makes_its_credentials_optional() {
 #[test]
 fn kubespray_gives_this_hosts_etcd_files_and_no_other_hosts() {
     let tree = Tree::new();
-    tree.certificate("/etc/kubernetes/ssl/apiserver.crt", 1).certificate("/etc/ssl/etcd/ssl/ca.pem", 2);
+    tree.certificate("/etc/kubernetes/ssl/apiserver.crt", 1)
+        .certificate("/etc/ssl/etcd/ssl/ca.pem", 2);
     symlink("/etc/kubernetes/ssl", tree.at("/etc/kubernetes/pki")).unwrap();
     for (host, base) in [("cp1", 10), ("cp2", 20), ("cp3", 30)] {
         for (kind, offset) in [("member", 1), ("admin", 2), ("node", 3)] {
@@ -164,7 +176,8 @@ fn kubespray_gives_this_hosts_etcd_files_and_no_other_hosts() {
     }
     assert_eq!(tree.find(ApiserverEtcdClient), Some((Err(Reason::NotFound), true)));
     tree.write("/etc/hostname", "cp2.example.com\n");
-    let dates = [Apiserver, EtcdCa, EtcdServer, EtcdPeer, EtcdHealthcheckClient, ApiserverEtcdClient];
+    let dates =
+        [Apiserver, EtcdCa, EtcdServer, EtcdPeer, EtcdHealthcheckClient, ApiserverEtcdClient];
     assert_eq!(dates.map(|it| tree.date(it).unwrap()), [1, 2, 21, 21, 22, 23]);
     tree.write(
         "/etc/kubernetes/manifests/kube-apiserver.yaml",
@@ -178,7 +191,12 @@ fn k3s_and_rke2_reuse_the_catalogs_names() {
     for layout in [Layout::K3s, Layout::Rke2] {
         let (tree, base) = (Tree::new(), format!("/var/lib/rancher/{layout}"));
         tree.write("/var/lib/kubelet/cpu_manager_state", "");
-        for name in ["client-kubelet", "serving-kubelet", "client-kube-proxy", &format!("client-{layout}-controller")] {
+        for name in [
+            "client-kubelet",
+            "serving-kubelet",
+            "client-kube-proxy",
+            &format!("client-{layout}-controller"),
+        ] {
             tree.write(&format!("{base}/agent/{name}.crt"), issue(1).0 + &issue(9).0);
         }
         let Inspection { role, report, .. } = tree.inspect();

@@ -42,18 +42,25 @@ fn params(common_name: &str, names: Vec<String>, days: u32) -> anyhow::Result<Ce
     params.distinguished_name.push(DnType::CommonName, common_name);
     let now = OffsetDateTime::now_utc();
     params.not_before = now - BACKDATE;
-    params.not_after = now.checked_add(Duration::days(days.into())).context("--days is too large")?;
+    params.not_after =
+        now.checked_add(Duration::days(days.into())).context("--days is too large")?;
     Ok(params)
 }
 
 /// Makes a CA with a controller's and an operator's identity. Never overwrites a CA.
 pub fn init(dir: &Path, ca_days: u32) -> anyhow::Result<()> {
-    if let Some(file) = ["ca.crt", "ca.key"].iter().find(|it| dir.join(it).symlink_metadata().is_ok()) {
-        bail!("{} already exists, and a CA is never overwritten; use another --dir", dir.join(file).display());
+    if let Some(file) =
+        ["ca.crt", "ca.key"].iter().find(|it| dir.join(it).symlink_metadata().is_ok())
+    {
+        bail!(
+            "{} already exists, and a CA is never overwritten; use another --dir",
+            dir.join(file).display()
+        );
     }
     let key = KeyPair::generate()?;
     // Unique, so that two CAs in one bundle can be told apart by name.
-    let mut params = params(&format!("notafter CA {:08x}", fastrand::u32(..)), Vec::new(), ca_days)?;
+    let mut params =
+        params(&format!("notafter CA {:08x}", fastrand::u32(..)), Vec::new(), ca_days)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let bundle = params.self_signed(&key)?.pem();
@@ -67,7 +74,8 @@ pub fn init(dir: &Path, ca_days: u32) -> anyhow::Result<()> {
 impl Authority {
     pub fn open(dir: &Path) -> anyhow::Result<Self> {
         let read = |name| {
-            input::read(&dir.join(name), input::MIB).context("no CA here; make one with `notafter pki init`")
+            input::read(&dir.join(name), input::MIB)
+                .context("no CA here; make one with `notafter pki init`")
         };
         let (bundle, key) = (read("ca.crt")?, read("ca.key")?);
         let key = KeyPair::from_pem(&key).ok().context("ca.key is not a PKCS #8 private key")?;
@@ -78,7 +86,10 @@ impl Authority {
         let own = CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten().find(is_ours);
         let own = own.context("no certificate in ca.crt belongs to ca.key")?;
         // ca.crt is copied into every identity.
-        ensure!(!bundle.contains("PRIVATE KEY"), "ca.crt holds a private key; keep it in ca.key alone");
+        ensure!(
+            !bundle.contains("PRIVATE KEY"),
+            "ca.crt holds a private key; keep it in ca.key alone"
+        );
         Ok(Self { issuer: Issuer::from_ca_cert_der(&own, key)?, bundle })
     }
 
@@ -95,7 +106,9 @@ impl Authority {
                 names.extend(control_plane.then(|| super::control_plane_name(cluster)));
                 ("agent", names, vec![ServerAuth])
             }
-            Holder::Controller => ("controller", vec![super::CONTROLLER.into()], vec![ServerAuth, ClientAuth]),
+            Holder::Controller => {
+                ("controller", vec![super::CONTROLLER.into()], vec![ServerAuth, ClientAuth])
+            }
             Holder::Operator { name } => (&**name, vec![super::OPERATOR.into()], vec![ClientAuth]),
             Holder::Viewer { name } => (&**name, vec![super::VIEWER.into()], vec![ClientAuth]),
         };
@@ -105,14 +118,22 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &self.issuer)?.pem();
-        let files = [("ca.crt", self.bundle.clone()), ("tls.crt", certificate), ("tls.key", key.serialize_pem())];
+        let files = [
+            ("ca.crt", self.bundle.clone()),
+            ("tls.crt", certificate),
+            ("tls.key", key.serialize_pem()),
+        ];
         Ok(Issued { files })
     }
 }
 
 impl Issued {
     pub fn write(&self, dir: &Path) -> anyhow::Result<()> {
-        ensure!(!dir.join("ca.key").exists(), "{} holds a CA; give the identity a directory of its own", dir.display());
+        ensure!(
+            !dir.join("ca.key").exists(),
+            "{} holds a CA; give the identity a directory of its own",
+            dir.display()
+        );
         self.files.iter().try_for_each(|(name, text)| write_private(dir, name, text, true))
     }
 }

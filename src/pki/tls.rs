@@ -12,7 +12,9 @@ use notafter_actors::{
     time::Timestamp,
 };
 use parking_lot::Mutex;
-use rustls::{ClientConfig, RootCertStore, ServerConfig, client::Resumption, server::WebPkiClientVerifier};
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig, client::Resumption, server::WebPkiClientVerifier,
+};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use super::Identity;
@@ -40,8 +42,11 @@ pub struct Material {
 impl Material {
     /// The controller's own identity and CA, if they are about to expire.
     pub fn problems(&self, now: Timestamp) -> Vec<Problem> {
-        let own = [("the controller's identity", Some(self.identity.expiry)), ("our CA", self.ca_expiry)];
-        own.into_iter().filter_map(|(what, expiry)| attention::of_identity(what, expiry?, now)).collect()
+        let own =
+            [("the controller's identity", Some(self.identity.expiry)), ("our CA", self.ca_expiry)];
+        own.into_iter()
+            .filter_map(|(what, expiry)| attention::of_identity(what, expiry?, now))
+            .collect()
     }
 }
 
@@ -58,8 +63,13 @@ impl TlsDir {
 
     fn open(dir: &Path, mutual: bool) -> anyhow::Result<Arc<Self>> {
         let version = version(dir);
-        let material = load(dir, mutual).with_context(|| format!("cannot use the TLS directory {}", dir.display()))?;
-        Ok(Arc::new(Self { dir: dir.to_owned(), mutual, current: Mutex::new((version, Arc::new(material))) }))
+        let material = load(dir, mutual)
+            .with_context(|| format!("cannot use the TLS directory {}", dir.display()))?;
+        Ok(Arc::new(Self {
+            dir: dir.to_owned(),
+            mutual,
+            current: Mutex::new((version, Arc::new(material))),
+        }))
     }
 
     /// Files that are half replaced or broken leave the last good material in use.
@@ -73,23 +83,39 @@ impl TlsDir {
                     tracing::info!(%dir, "reloaded the TLS directory");
                     current.1 = Arc::new(material);
                 }
-                Err(error) => tracing::warn!(%dir, error = format!("{error:#}"), "keeping the last good TLS files"),
+                Err(error) => {
+                    tracing::warn!(%dir, error = format!("{error:#}"), "keeping the last good TLS files")
+                }
             }
         }
         current.1.clone()
     }
 }
 
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
+)]
+pub fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 fn version(dir: &Path) -> Version {
-    FILES.map(|name| dir.join(name).metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec())))
+    FILES.map(|name| {
+        dir.join(name).metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
+    })
 }
 
 /// No error passes on the PEM parser's words, which can quote a line of the key.
 fn load(dir: &Path, mutual: bool) -> anyhow::Result<Material> {
     let read = |name| input::read(&dir.join(name), input::MIB);
     let certificates = |name| {
-        let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read(name)?.as_bytes()).collect();
-        found.ok().filter(|it| !it.is_empty()).ok_or(anyhow!("{name} holds no valid PEM certificate"))
+        let found: Result<Vec<_>, _> =
+            CertificateDer::pem_slice_iter(read(name)?.as_bytes()).collect();
+        found
+            .ok()
+            .filter(|it| !it.is_empty())
+            .ok_or(anyhow!("{name} holds no valid PEM certificate"))
     };
     let chain = certificates("tls.crt")?;
     let key = PrivateKeyDer::from_pem_slice(read("tls.key")?.as_bytes());
@@ -98,19 +124,30 @@ fn load(dir: &Path, mutual: bool) -> anyhow::Result<Material> {
     let authorities = if mutual { certificates("ca.crt")? } else { Vec::new() };
     let ca_expiry = issuer_expiry(&chain, &authorities);
     let mut roots = RootCertStore::empty();
-    ensure!(roots.add_parsable_certificates(authorities).1 == 0, "ca.crt holds a damaged certificate");
-    let roots = Arc::new(roots);
+    ensure!(
+        roots.add_parsable_certificates(authorities).1 == 0,
+        "ca.crt holds a damaged certificate"
+    );
+    let (roots, provider) = (Arc::new(roots), Arc::new(provider()));
 
     let verifier = match mutual {
-        true => WebPkiClientVerifier::builder(roots.clone()).build()?,
+        true => {
+            WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()?
+        }
         false => WebPkiClientVerifier::no_client_auth(),
     };
-    let server = ServerConfig::builder().with_client_cert_verifier(verifier);
-    let mut server = server.with_single_cert(chain.clone(), key.clone_key()).context("tls.key does not fit tls.crt")?;
+    let server = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier);
+    let mut server = server
+        .with_single_cert(chain.clone(), key.clone_key())
+        .context("tls.key does not fit tls.crt")?;
     server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     // Without resumption, every connection shows the certificate that its peer holds now.
     server.send_tls13_tickets = 0;
-    let mut client = ClientConfig::builder().with_root_certificates(roots).with_client_auth_cert(chain, key)?;
+    let client =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let mut client = client.with_root_certificates(roots).with_client_auth_cert(chain, key)?;
     client.alpn_protocols = vec![b"h2".to_vec()];
     client.resumption = Resumption::disabled();
     Ok(Material { server: Arc::new(server), client: Arc::new(client), identity, ca_expiry })

@@ -9,7 +9,9 @@ use notafter_actors::{
     model::Node,
     names::{Address, ClusterName},
     ports::Inspector,
-    renewal::{self, Component, EtcdMembers, Health, Obstacle, Operation, Peer, Reason, Step, Survey},
+    renewal::{
+        self, Component, EtcdMembers, Health, Obstacle, Operation, Peer, Reason, Step, Survey,
+    },
     text,
     time::Timestamp,
 };
@@ -49,7 +51,9 @@ impl Agents {
             let client = Client::new(channel.clone()).max_decoding_message_size(MAX_REPLY_BYTES);
             call(client).await.map(Response::into_inner).map_err(|status| channel.explain(&status))
         };
-        let late = || Failure::new(FailureKind::Timeout, &format!("{address} gave no answer in {DEADLINE:?}"));
+        let late = || {
+            Failure::new(FailureKind::Timeout, &format!("{address} gave no answer in {DEADLINE:?}"))
+        };
         tokio::time::timeout(DEADLINE, exchange).await.unwrap_or_else(|_| Err(late()))
     }
 
@@ -70,11 +74,18 @@ impl Agents {
         })
     }
 
-    pub async fn admin_kubeconfig(&self, cluster: &ClusterName, node: &Node) -> Result<Vec<u8>, Obstacle> {
+    pub async fn admin_kubeconfig(
+        &self,
+        cluster: &ClusterName,
+        node: &Node,
+    ) -> Result<Vec<u8>, Obstacle> {
         let request = pb::ExportAdminKubeconfigRequest { node_name: node.name.to_string() };
         let call = async |client: Client| {
             // Twice the limit, so that one just over it is rejected by name.
-            client.max_decoding_message_size(2 * kubeconfig::MAX_BYTES).export_admin_kubeconfig(request).await
+            client
+                .max_decoding_message_size(2 * kubeconfig::MAX_BYTES)
+                .export_admin_kubeconfig(request)
+                .await
         };
         Ok(self.call_control_plane(cluster, &node.address, call).await?.kubeconfig)
     }
@@ -90,14 +101,23 @@ impl Inspector for Agents {
         let mut peer = None;
         let call = async |mut client: Client| client.inspect_kubernetes_certificates(request).await;
         let reply = self.call(&node.address, &pki::agent_name(cluster), &mut peer, call).await;
-        let check = |reply| wire::decode_report(reply).map_err(|why| Failure::new(FailureKind::BadReply, &why));
-        Outcome { result: reply.and_then(check), agent_identity_expiry: peer.map(|peer| peer.expiry) }
+        let check = |reply| {
+            wire::decode_report(reply).map_err(|why| Failure::new(FailureKind::BadReply, &why))
+        };
+        Outcome {
+            result: reply.and_then(check),
+            agent_identity_expiry: peer.map(|peer| peer.expiry),
+        }
     }
 }
 
 #[async_trait]
 impl renewal::Agents for Agents {
-    async fn survey(&self, cluster: &ClusterName, (name, address): &Peer) -> Result<Survey, Obstacle> {
+    async fn survey(
+        &self,
+        cluster: &ClusterName,
+        (name, address): &Peer,
+    ) -> Result<Survey, Obstacle> {
         let request = pb::SurveyRenewalRequest { node_name: name.to_string() };
         let call = async |mut client: Client| client.survey_renewal(request).await;
         let reply = self.call_control_plane(cluster, address, call).await?;
@@ -105,27 +125,47 @@ impl renewal::Agents for Agents {
             // An agent may only refuse: it can't end a cycle as a success or keep the lock.
             let known = [Reason::RenewalNotAllowed, Reason::CaWithoutKey, Reason::NotKubeadm];
             let reason = known.into_iter().find(|it| it.as_str() == reply.refusal);
-            return Err(Obstacle::new(reason.unwrap_or(Reason::NodeNotReady), text::clean(&reply.refusal_detail)));
+            return Err(Obstacle::new(
+                reason.unwrap_or(Reason::NodeNotReady),
+                text::clean(&reply.refusal_detail),
+            ));
         }
         let report = wire::decode_report(reply.inspection.unwrap_or_default());
         let report = report.map_err(|why| Obstacle::new(Reason::NodeNotReady, why))?;
         Ok(Survey { report, restart_owed: reply.restart_owed })
     }
 
-    async fn health(&self, cluster: &ClusterName, (name, address): &Peer) -> Result<Health, Obstacle> {
+    async fn health(
+        &self,
+        cluster: &ClusterName,
+        (name, address): &Peer,
+    ) -> Result<Health, Obstacle> {
         let request = pb::ProbeControlPlaneRequest { node_name: name.to_string() };
         let call = async |mut client: Client| client.probe_control_plane(request).await;
         let reply = self.call_control_plane(cluster, address, call).await?;
         let cause = |it: &Component| Some((*it, text::clean(reply.failing.get(it.as_str())?)));
         let failing: Vec<_> = Component::ALL.iter().filter_map(cause).collect();
         if failing.len() < reply.failing.len() {
-            return Err(Obstacle::new(Reason::GateFailed, "a component that we don't know is failing"));
+            return Err(Obstacle::new(
+                Reason::GateFailed,
+                "a component that we don't know is failing",
+            ));
         }
-        let etcd = reply.etcd.map(|it| EtcdMembers { voters: it.voters, healthy_voters: it.healthy_voters, learners: it.learners });
+        let etcd = reply.etcd.map(|it| EtcdMembers {
+            voters: it.voters,
+            healthy_voters: it.healthy_voters,
+            learners: it.learners,
+        });
         Ok(Health { failing, etcd })
     }
 
-    async fn operate(&self, cluster: &ClusterName, step: &Step, id: &str, expires_at: Timestamp) -> Result<Operation, String> {
+    async fn operate(
+        &self,
+        cluster: &ClusterName,
+        step: &Step,
+        id: &str,
+        expires_at: Timestamp,
+    ) -> Result<Operation, String> {
         let request = pb::RunRenewalRequest {
             node_name: step.node.to_string(),
             operation_id: id.to_owned(),
@@ -133,12 +173,14 @@ impl renewal::Agents for Agents {
             action: step.action.to_string(),
         };
         let call = async |mut client: Client| client.run_renewal(request).await;
-        let reply = self.call_control_plane(cluster, &step.address, call).await.map_err(|it| it.detail)?;
+        let reply =
+            self.call_control_plane(cluster, &step.address, call).await.map_err(|it| it.detail)?;
         match reply.state() {
             pb::OperationState::Running => Ok(Operation::Running),
             pb::OperationState::Failed => Ok(Operation::Failed(text::clean(&reply.error))),
             pb::OperationState::Succeeded => {
-                let skipped = Component::ALL.iter().filter(|it| reply.skipped.contains(&it.to_string()));
+                let skipped =
+                    Component::ALL.iter().filter(|it| reply.skipped.contains(&it.to_string()));
                 Ok(Operation::Succeeded { skipped: skipped.copied().collect() })
             }
             pb::OperationState::Unspecified => Err("its reply has no state that we know".into()),

@@ -54,14 +54,20 @@ impl Channel {
             io::ErrorKind::InvalidData => failure(FailureKind::Identity, &error),
             _ => failure(FailureKind::Unreachable, &error),
         };
-        let wrong_role = || Failure::new(FailureKind::Identity, &format!("{address} is not {role}"));
+        let wrong_role =
+            || Failure::new(FailureKind::Identity, &format!("{address} is not {role}"));
         let name = role.to_owned().try_into().map_err(|_| wrong_role())?;
-        let authority = address.as_str().parse().map_err(|it| failure(FailureKind::Unreachable, &it))?;
+        let authority =
+            address.as_str().parse().map_err(|it| failure(FailureKind::Unreachable, &it))?;
 
         let stream = TcpStream::connect(address.as_str()).await.map_err(unreachable)?;
         let _ = stream.set_nodelay(true);
-        let stream = TlsConnector::from(tls.current().client.clone()).connect(name, stream).await.map_err(unreachable)?;
-        let peer = stream.get_ref().1.peer_certificates().and_then(|chain| Identity::of(chain.first()?));
+        let stream = TlsConnector::from(tls.current().client.clone())
+            .connect(name, stream)
+            .await
+            .map_err(unreachable)?;
+        let peer =
+            stream.get_ref().1.peer_certificates().and_then(|chain| Identity::of(chain.first()?));
         let peer = Arc::new(peer.filter(|peer| peer.is(role)).ok_or_else(wrong_role)?);
 
         let (reader, writer) = tokio::io::split(stream);
@@ -70,7 +76,8 @@ impl Channel {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.timer(TokioTimer::new()).keep_alive_interval(PING).keep_alive_timeout(PING);
         let handshake = builder.handshake(TokioIo::new(stream)).await;
-        let (sender, connection) = handshake.map_err(|it| failure(FailureKind::Unreachable, &it))?;
+        let (sender, connection) =
+            handshake.map_err(|it| failure(FailureKind::Unreachable, &it))?;
         let _driver = Arc::new(Task::spawn(async { drop(connection.await) }));
         Ok(Self { sender, authority, peer, refusal, _driver })
     }
@@ -78,7 +85,10 @@ impl Channel {
     /// What a failed call on this channel means.
     pub fn explain(&self, status: &Status) -> Failure {
         if let Some(alert) = self.refusal.get() {
-            return Failure::new(FailureKind::Identity, &format!("it refused our identity: {alert}"));
+            return Failure::new(
+                FailureKind::Identity,
+                &format!("it refused our identity: {alert}"),
+            );
         }
         let kind = match status.code() {
             Code::Unimplemented => FailureKind::Unimplemented,
@@ -88,7 +98,14 @@ impl Channel {
             _ if std::error::Error::source(status).is_some() => FailureKind::Unreachable,
             _ => FailureKind::AgentError,
         };
-        Failure::new(kind, if status.message().is_empty() { status.code().description() } else { status.message() })
+        Failure::new(
+            kind,
+            if status.message().is_empty() {
+                status.code().description()
+            } else {
+                status.message()
+            },
+        )
     }
 }
 
@@ -103,7 +120,8 @@ impl tower::Service<http::Request<Body>> for Channel {
 
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
         let mut uri = request.uri().clone().into_parts();
-        (uri.scheme, uri.authority) = (Some(http::uri::Scheme::HTTPS), Some(self.authority.clone()));
+        (uri.scheme, uri.authority) =
+            (Some(http::uri::Scheme::HTTPS), Some(self.authority.clone()));
         *request.uri_mut() = http::Uri::from_parts(uri).unwrap_or_default();
         if let Some(context) = telemetry::traceparent().and_then(|it| it.parse().ok()) {
             request.headers_mut().insert(telemetry::TRACEPARENT, context);
@@ -120,7 +138,11 @@ struct AlertCatcher<R> {
 }
 
 impl<R: AsyncRead + Unpin> AsyncRead for AlertCatcher<R> {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.reader).poll_read(context, into);
         if let Poll::Ready(Err(error)) = &read
             && error.kind() == io::ErrorKind::InvalidData

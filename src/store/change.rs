@@ -59,13 +59,17 @@ pub fn no_cluster(name: &ClusterName) -> Error {
 }
 
 pub fn no_node(cluster: &ClusterName, name: &NodeName) -> Error {
-    Error::NotFound(format!("there is no node {cluster}/{name}; see `notafter node list {cluster}`"))
+    Error::NotFound(format!(
+        "there is no node {cluster}/{name}; see `notafter node list {cluster}`"
+    ))
 }
 
 impl Store {
     pub(super) async fn change(&self, actor: &str) -> Result<Change<'_>> {
         let mut session = self.transaction().await?;
-        let fleet = sqlx::query!(r#"UPDATE fleet SET revision = revision + 1 RETURNING revision, now() AS "now!""#);
+        let fleet = sqlx::query!(
+            r#"UPDATE fleet SET revision = revision + 1 RETURNING revision, now() AS "now!""#
+        );
         let fleet = fleet.fetch_one(session.db()).await?;
         Ok(Change {
             store: self,
@@ -107,21 +111,32 @@ impl Change<'_> {
     }
 
     /// Those with these names, or all.
-    pub async fn lock_clusters(&mut self, names: Option<&[&str]>) -> Result<BTreeMap<ClusterName, Cluster>> {
-        let query = select_clusters!("WHERE $1::text[] IS NULL OR c.name = ANY($1) ORDER BY c.id FOR UPDATE OF c", names as _);
+    pub async fn lock_clusters(
+        &mut self,
+        names: Option<&[&str]>,
+    ) -> Result<BTreeMap<ClusterName, Cluster>> {
+        let query = select_clusters!(
+            "WHERE $1::text[] IS NULL OR c.name = ANY($1) ORDER BY c.id FOR UPDATE OF c",
+            names as _
+        );
         let rows = query.fetch_all(self.session.db()).await?;
         rows.into_iter().map(|row| row.decode().map(|it| (it.name.clone(), it))).collect()
     }
 
     pub async fn lock_cluster(&mut self, name: &ClusterName) -> Result<Cluster> {
-        self.lock_clusters(Some(&[name.as_str()])).await?.remove(name).ok_or_else(|| no_cluster(name))
+        self.lock_clusters(Some(&[name.as_str()]))
+            .await?
+            .remove(name)
+            .ok_or_else(|| no_cluster(name))
     }
 
     /// For a write that only the cluster's owner may make.
     pub async fn lock_owned(&mut self, lease: Lease) -> Result<Cluster> {
         let query = select_clusters!(
             "WHERE c.id = $1 AND c.epoch = $2 AND c.owner = $3 FOR UPDATE OF c",
-            lease.cluster, lease.epoch, self.store.replica
+            lease.cluster,
+            lease.epoch,
+            self.store.replica
         );
         let row = query.fetch_optional(self.session.db()).await?;
         self.store.ensure_live(&mut self.session).await?;
@@ -150,7 +165,7 @@ impl Change<'_> {
             "WITH no_snapshot_to_wait_for AS (
                  UPDATE csr_snapshots SET added_trigger = NULL WHERE cluster_id = $1 AND NOT $5 AND added_trigger IS NOT NULL)
              UPDATE clusters SET revision = $2, kubeconfig_secret = $3, discovered = $4, csr_enabled = $5,
-                 csr_requested_revision = $6, traceparent = CASE WHEN $6 = $2 THEN $7 ELSE traceparent END,
+                 csr_requested_revision = $6, traceparent = CASE WHEN $6::bigint = $2::bigint THEN $7 ELSE traceparent END,
                  maintenance = $8, discovery = $9
              WHERE id = $1",
             cluster.lease.cluster,
@@ -172,14 +187,21 @@ impl Change<'_> {
     pub async fn delete_cluster(&mut self, cluster: &Cluster) -> Result<u64> {
         self.dirty = true;
         let id = cluster.lease.cluster;
-        let nodes = sqlx::query!("DELETE FROM nodes WHERE cluster_id = $1", id).execute(self.session.db()).await?.rows_affected();
+        let nodes = sqlx::query!("DELETE FROM nodes WHERE cluster_id = $1", id)
+            .execute(self.session.db())
+            .await?
+            .rows_affected();
         sqlx::query!("DELETE FROM clusters WHERE id = $1", id).execute(self.session.db()).await?;
         self.entries.push(self.event(cluster, Kind::ClusterRemoved, json!({"nodes": nodes})));
         Ok(nodes)
     }
 
     /// The cluster's nodes, or the one with this name.
-    pub async fn nodes(&mut self, cluster: ClusterId, name: Option<&NodeName>) -> Result<BTreeMap<NodeName, StoredNode>> {
+    pub async fn nodes(
+        &mut self,
+        cluster: ClusterId,
+        name: Option<&NodeName>,
+    ) -> Result<BTreeMap<NodeName, StoredNode>> {
         let rows = sqlx::query!(
             "SELECT id, name, address, role, joined, discovered FROM nodes WHERE cluster_id = $1 AND ($2::text IS NULL OR name = $2)",
             cluster,
@@ -188,14 +210,28 @@ impl Change<'_> {
         let rows = rows.fetch_all(self.session.db()).await?.into_iter();
         rows.map(|it| {
             let (address, role) = (parse(&it.address)?, parse(&it.role)?);
-            Ok((parse(&it.name)?, StoredNode { id: it.id, address, role, joined: it.joined, discovered: it.discovered }))
+            Ok((
+                parse(&it.name)?,
+                StoredNode {
+                    id: it.id,
+                    address,
+                    role,
+                    joined: it.joined,
+                    discovered: it.discovered,
+                },
+            ))
         })
         .collect()
     }
 
     /// Adds or changes nodes, each with its kind of event. They are due at once if they are joined.
     /// The caller must [`Self::save`] the cluster, as after any change to its nodes.
-    pub async fn put_nodes(&mut self, cluster: &Cluster, nodes: &[(&NodeSpec, Kind)], discovered: bool) -> Result<()> {
+    pub async fn put_nodes(
+        &mut self,
+        cluster: &Cluster,
+        nodes: &[(&NodeSpec, Kind)],
+        discovered: bool,
+    ) -> Result<()> {
         for nodes in nodes.chunks(NODES_PER_STATEMENT) {
             sqlx::query!(
                 "INSERT INTO nodes AS n (cluster_id, discovered, revision, target_revision, traceparent, joined_trigger,
@@ -219,7 +255,8 @@ impl Change<'_> {
             .execute(self.session.db())
             .await?;
             for (node, kind) in nodes {
-                let details = json!({"address": node.address, "role": node.role, "joined": node.joined});
+                let details =
+                    json!({"address": node.address, "role": node.role, "joined": node.joined});
                 self.entries.push(self.event(cluster, *kind, details).on(&node.name));
             }
             self.entries.spill(&mut self.session).await?;
@@ -227,7 +264,11 @@ impl Change<'_> {
         Ok(())
     }
 
-    pub async fn delete_nodes(&mut self, cluster: &Cluster, nodes: &[(NodeName, StoredNode)]) -> Result<()> {
+    pub async fn delete_nodes(
+        &mut self,
+        cluster: &Cluster,
+        nodes: &[(NodeName, StoredNode)],
+    ) -> Result<()> {
         for nodes in nodes.chunks(NODES_PER_STATEMENT) {
             sqlx::query!(
                 "WITH removed AS (DELETE FROM nodes WHERE id = ANY($1)) UPDATE clusters SET nodes_removed_revision = $2 WHERE id = $3",
@@ -246,7 +287,11 @@ impl Change<'_> {
     }
 
     /// Makes the cluster's joined nodes due, or the one with this name, and gives their ids.
-    pub async fn request_inspection(&mut self, cluster: ClusterId, name: Option<&NodeName>) -> Result<Vec<NodeId>> {
+    pub async fn request_inspection(
+        &mut self,
+        cluster: ClusterId,
+        name: Option<&NodeName>,
+    ) -> Result<Vec<NodeId>> {
         let ids = sqlx::query_scalar!(
             "UPDATE nodes SET revision = $3, traceparent = $4, requested_trigger = COALESCE(requested_trigger, now())
              WHERE cluster_id = $1 AND joined AND ($2::text IS NULL OR name = $2) RETURNING id",

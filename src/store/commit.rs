@@ -21,7 +21,10 @@ use super::{
     session::Session,
 };
 use crate::{
-    ledger::{self, Event, Outcome, Reason, WriteResult, credentials::{self, Verdict}},
+    ledger::{
+        self, Event, Outcome, Reason, WriteResult,
+        credentials::{self, Verdict},
+    },
     telemetry,
 };
 
@@ -43,7 +46,12 @@ impl Store {
     pub(super) async fn write_batch(&self, writes: &[Write]) -> Result<Vec<bool>> {
         let _spans: Vec<_> = writes.iter().filter_map(span).collect();
         let mut session = self.transaction().await?;
-        let held = self.hold_leases(&mut session, &writes.iter().map(|it| it.lease().cluster).collect::<Vec<_>>()).await?;
+        let held = self
+            .hold_leases(
+                &mut session,
+                &writes.iter().map(|it| it.lease().cluster).collect::<Vec<_>>(),
+            )
+            .await?;
         let (mut nodes, mut snapshots) = (HashMap::new(), Vec::new());
         for write in writes.iter().filter(|write| held.contains_key(&write.lease())) {
             match write {
@@ -51,13 +59,19 @@ impl Store {
                 Write::Csr(lease, state) => snapshots.push((lease.cluster, state)),
             }
         }
-        let mut effects = Effects { entries: Entries::new(ledger::AUTOMATIC), rate_limited: 0, served: Vec::new() };
+        let mut effects = Effects {
+            entries: Entries::new(ledger::AUTOMATIC),
+            rate_limited: 0,
+            served: Vec::new(),
+        };
         let updates = compare(&mut session, &nodes, &held, &mut effects).await?;
         update_nodes(&mut session, &updates).await?;
         update_snapshots(&mut session, &snapshots, &mut effects).await?;
         effects.entries.write(&mut session).await?;
         // Triggers are on the database's clock, so their effect is too.
-        let now = sqlx::query_scalar!(r#"SELECT clock_timestamp() AS "now!""#).fetch_one(session.db()).await?;
+        let now = sqlx::query_scalar!(r#"SELECT clock_timestamp() AS "now!""#)
+            .fetch_one(session.db())
+            .await?;
         session.commit().await?;
 
         effects.entries.committed();
@@ -65,13 +79,21 @@ impl Store {
         for (kind, trigger) in effects.served {
             change::observe(kind.as_str(), Ok(trigger), stamp(now));
         }
-        let updated: std::collections::HashSet<_> = updates.iter().map(|it| it.write.node).collect();
-        let kept = |write: &Write| held.contains_key(&write.lease()) && !matches!(write, Write::Node(it) if !updated.contains(&it.node));
+        let updated: std::collections::HashSet<_> =
+            updates.iter().map(|it| it.write.node).collect();
+        let kept = |write: &Write| {
+            held.contains_key(&write.lease())
+                && !matches!(write, Write::Node(it) if !updated.contains(&it.node))
+        };
         Ok(writes.iter().map(kept).collect())
     }
 
     /// Locks those of the clusters that we own against a change of owner, and gives their names.
-    async fn hold_leases(&self, session: &mut Session, clusters: &[ClusterId]) -> Result<HashMap<Lease, String>> {
+    async fn hold_leases(
+        &self,
+        session: &mut Session,
+        clusters: &[ClusterId],
+    ) -> Result<HashMap<Lease, String>> {
         let held = sqlx::query!(
             "SELECT id, epoch, name FROM clusters WHERE id = ANY($1) AND owner = $2 ORDER BY id FOR SHARE",
             clusters,
@@ -81,14 +103,22 @@ impl Store {
         if !held.is_empty() {
             self.ensure_live(session).await?;
         }
-        Ok(held.into_iter().map(|it| (Lease { cluster: it.id, epoch: it.epoch }, it.name)).collect())
+        Ok(held
+            .into_iter()
+            .map(|it| (Lease { cluster: it.id, epoch: it.epoch }, it.name))
+            .collect())
     }
 
     /// A replica whose lease has run out writes nothing, even if no other has taken over yet.
     pub(super) async fn ensure_live(&self, session: &mut Session) -> Result<()> {
-        let live = sqlx::query!("SELECT id FROM replicas WHERE id = $1 AND expires_at > clock_timestamp()", self.replica);
+        let live = sqlx::query!(
+            "SELECT id FROM replicas WHERE id = $1 AND expires_at > clock_timestamp()",
+            self.replica
+        );
         let live = live.fetch_optional(session.db()).await?;
-        Ok(live.map(drop).ok_or(StoreError::Unavailable("this replica's lease has run out".into()))?)
+        Ok(live
+            .map(drop)
+            .ok_or(StoreError::Unavailable("this replica's lease has run out".into()))?)
     }
 }
 
@@ -114,22 +144,34 @@ async fn compare<'a>(
     );
     let mut updates = Vec::with_capacity(writes.len());
     for row in stored.fetch_all(session.db()).await? {
-        let Some(write) = writes.get(&row.id).filter(|it| it.attempt.served >= row.target_revision) else { continue };
+        let Some(write) = writes.get(&row.id).filter(|it| it.attempt.served >= row.target_revision)
+        else {
+            continue;
+        };
         let requested = row.requested_trigger.filter(|_| write.attempt.served >= row.revision);
-        for (kind, trigger) in [(Kind::NodeJoined, row.joined_trigger), (Kind::InspectionRequested, requested)] {
+        for (kind, trigger) in
+            [(Kind::NodeJoined, row.joined_trigger), (Kind::InspectionRequested, requested)]
+        {
             effects.served.extend(trigger.map(|at| (kind, stamp(at))));
         }
         let mut update = Update { write, report: None, ledger_state: None };
         if let Some(observation) = &write.observation {
-            let old: Report = row.report.and_then(|it| serde_json::from_str(&it).ok()).unwrap_or_default();
-            let mut state: credentials::State = row.ledger_state.and_then(|it| serde_json::from_str(&it).ok()).unwrap_or_default();
+            let old: Report =
+                row.report.and_then(|it| serde_json::from_str(&it).ok()).unwrap_or_default();
+            let mut state: credentials::State =
+                row.ledger_state.and_then(|it| serde_json::from_str(&it).ok()).unwrap_or_default();
             update.report = Some(&observation.report).filter(|new| **new != old);
             if update.report.is_some() || state.holds_back() {
                 match state.observe(&old, &observation.report, observation.at) {
                     Verdict::Nothing => {}
                     Verdict::RateLimited => effects.rate_limited += 1,
                     Verdict::Event(details) => {
-                        let event = Event::new(&names[&write.lease], ledger::Kind::CredentialsChanged, Reason::Inspection, details);
+                        let event = Event::new(
+                            &names[&write.lease],
+                            ledger::Kind::CredentialsChanged,
+                            Reason::Inspection,
+                            details,
+                        );
                         effects.entries.push(event.on(row.name).with(Outcome::Observed));
                     }
                 }
@@ -143,7 +185,10 @@ async fn compare<'a>(
 
 /// The earliest of a report's dates, each brought forward by `lead_days` or left out.
 fn earliest(report: Option<&Report>, lead_days: impl Fn(Credential) -> Option<u32>) -> Option<i64> {
-    report?.certificates().filter_map(|(it, at)| Some(at.not_after - (DAY * lead_days(it)?).as_secs() as i64)).min()
+    report?
+        .certificates()
+        .filter_map(|(it, at)| Some(at.not_after - (DAY * lead_days(it)?).as_secs() as i64))
+        .min()
 }
 
 async fn update_nodes(session: &mut Session, updates: &[Update<'_>]) -> Result<()> {
@@ -151,7 +196,8 @@ async fn update_nodes(session: &mut Session, updates: &[Update<'_>]) -> Result<(
         return Ok(());
     }
     let failure = |it: &Update| it.write.attempt.failure.clone();
-    let flawed = |report: &Report| report.findings.iter().any(|it| it.is_lacking() || it.restart_pending);
+    let flawed =
+        |report: &Report| report.findings.iter().any(|it| it.is_lacking() || it.restart_pending);
     sqlx::query!(
         "UPDATE nodes n SET
              attempted_at = u.attempted_at, served_revision = u.served,
@@ -196,11 +242,16 @@ async fn update_nodes(session: &mut Session, updates: &[Update<'_>]) -> Result<(
     Ok(())
 }
 
-async fn update_snapshots(session: &mut Session, snapshots: &[(ClusterId, &csr::State)], effects: &mut Effects) -> Result<()> {
+async fn update_snapshots(
+    session: &mut Session,
+    snapshots: &[(ClusterId, &csr::State)],
+    effects: &mut Effects,
+) -> Result<()> {
     if snapshots.is_empty() {
         return Ok(());
     }
-    let counts = |it: &(ClusterId, &csr::State)| it.1.snapshot.map(|it| it.counts).unwrap_or_default();
+    let counts =
+        |it: &(ClusterId, &csr::State)| it.1.snapshot.map(|it| it.counts).unwrap_or_default();
     let error = |it: &(ClusterId, &csr::State)| it.1.error.as_ref().map(ToString::to_string);
     let triggers = sqlx::query_scalar!(
         "UPDATE csr_snapshots s SET

@@ -9,7 +9,11 @@ use crate::latency::tracker::Seen;
 
 impl Store {
     /// `None` if the kind has never been listed. Kinds that are not in `watched` are forgotten.
-    pub async fn seen_objects(&self, kind: &str, watched: &[String]) -> Result<Option<HashMap<String, Seen>>> {
+    pub async fn seen_objects(
+        &self,
+        kind: &str,
+        watched: &[String],
+    ) -> Result<Option<HashMap<String, Seen>>> {
         Call::Latency.run(async {
             let mut session = self.session().await?;
             sqlx::query!("DELETE FROM latency_kinds WHERE kind <> ALL($1)", watched).execute(session.db()).await?;
@@ -32,6 +36,8 @@ impl Store {
             column(objects, |it| it.0) as _,
             column(objects, |it| it.1.map(Json)) as _,
         );
-        Call::Latency.run(async { Ok(save.execute(self.session().await?.db()).await.map(drop)?) }).await
+        Call::Latency
+            .run(async { Ok(save.execute(self.session().await?.db()).await.map(drop)?) })
+            .await
     }
 }

@@ -68,7 +68,8 @@ impl Entries {
         );
         let heads = heads.fetch_all(session.db()).await?;
         let now = heads.iter().map(|head| head.now).max().unwrap_or(OffsetDateTime::UNIX_EPOCH);
-        let mut heads: HashMap<_, _> = heads.into_iter().map(|it| (it.cluster, (it.sequence, it.hash))).collect();
+        let mut heads: HashMap<_, _> =
+            heads.into_iter().map(|it| (it.cluster, (it.sequence, it.hash))).collect();
         let time = rfc3339::precise(stamp(now));
         let link = |event: Event| {
             let head = heads.entry(event.cluster.clone()).or_default();
@@ -143,8 +144,13 @@ macro_rules! select_events {
     };
 }
 
-async fn page(session: &mut Session, filter: &ListAuditEventsRequest, after: Option<&AuditEvent>) -> Result<Vec<AuditEvent>> {
-    let (cluster, sequence) = after.map_or((&filter.cluster, i64::MIN), |it| (&it.cluster, it.sequence));
+async fn page(
+    session: &mut Session,
+    filter: &ListAuditEventsRequest,
+    after: Option<&AuditEvent>,
+) -> Result<Vec<AuditEvent>> {
+    let (cluster, sequence) =
+        after.map_or((&filter.cluster, i64::MIN), |it| (&it.cluster, it.sequence));
     let time = |micros: Option<i64>| micros.map(|micros| sql_time(Timestamp::from_micros(micros)));
     let query = select_events!(
         "WHERE (cluster, sequence) > ($1, $2) AND ($3 = '' OR cluster = $3) AND ($4 = '' OR node = $4)
@@ -160,25 +166,43 @@ impl Store {
     pub async fn record(&self, actor: &str, events: Vec<Event>) -> Result<()> {
         let mut entries = Entries::new(actor);
         events.into_iter().for_each(|event| entries.push(event));
-        Call::Ledger.run(async {
-            let mut session = self.transaction().await?;
-            // A fleet change takes heads in no fixed order, so wait for any that is under way.
-            sqlx::query!("SELECT revision FROM fleet FOR SHARE").fetch_one(session.db()).await?;
-            entries.write(&mut session).await?;
-            session.commit().await
-        }).await?;
+        Call::Ledger
+            .run(async {
+                let mut session = self.transaction().await?;
+                // A fleet change takes heads in no fixed order, so wait for any that is under way.
+                sqlx::query!("SELECT revision FROM fleet FOR SHARE")
+                    .fetch_one(session.db())
+                    .await?;
+                entries.write(&mut session).await?;
+                session.commit().await
+            })
+            .await?;
         entries.committed();
         Ok(())
     }
 
     /// The next events after `after`; none at the end.
-    pub async fn events(&self, filter: &ListAuditEventsRequest, after: Option<&AuditEvent>) -> Result<Vec<AuditEvent>> {
+    pub async fn events(
+        &self,
+        filter: &ListAuditEventsRequest,
+        after: Option<&AuditEvent>,
+    ) -> Result<Vec<AuditEvent>> {
         Call::Ledger.run(async { page(&mut self.session().await?, filter, after).await }).await
     }
 
     /// Newest first.
-    pub async fn node_history(&self, cluster: &str, node: &str, limit: i64) -> Result<Vec<AuditEvent>> {
-        let query = select_events!("WHERE cluster = $1 AND node = $2 ORDER BY sequence DESC LIMIT $3", cluster, node, limit);
+    pub async fn node_history(
+        &self,
+        cluster: &str,
+        node: &str,
+        limit: i64,
+    ) -> Result<Vec<AuditEvent>> {
+        let query = select_events!(
+            "WHERE cluster = $1 AND node = $2 ORDER BY sequence DESC LIMIT $3",
+            cluster,
+            node,
+            limit
+        );
         Call::Ledger.run(async { Ok(query.fetch_all(self.session().await?.db()).await?) }).await
     }
 
@@ -186,18 +210,24 @@ impl Store {
         let mut session = Call::Ledger.run(self.snapshot()).await?;
         let (mut verifier, everything, mut last) = (Verifier::new(kept), Default::default(), None);
         loop {
-            let mut events = Call::Ledger.run(page(&mut session, &everything, last.as_ref())).await?;
+            let mut events =
+                Call::Ledger.run(page(&mut session, &everything, last.as_ref())).await?;
             events.iter().for_each(|event| verifier.check(event));
             last = events.pop();
             if last.is_none() {
                 break;
             }
         }
-        Call::Ledger.run(async {
-            let heads = sqlx::query_as!(AuditHead, "SELECT cluster, sequence, hash FROM credential_audit_heads");
-            let heads = heads.fetch_all(session.db()).await?;
-            session.commit().await?;
-            Ok(verifier.finish(heads))
-        }).await
+        Call::Ledger
+            .run(async {
+                let heads = sqlx::query_as!(
+                    AuditHead,
+                    "SELECT cluster, sequence, hash FROM credential_audit_heads"
+                );
+                let heads = heads.fetch_all(session.db()).await?;
+                session.commit().await?;
+                Ok(verifier.finish(heads))
+            })
+            .await
     }
 }

@@ -39,7 +39,9 @@ impl Change<'_> {
         if cluster.maintenance == before {
             return Ok(());
         }
-        for event in ledger::maintenance::events(cluster.name.as_str(), &before, &cluster.maintenance) {
+        for event in
+            ledger::maintenance::events(cluster.name.as_str(), &before, &cluster.maintenance)
+        {
             self.entries.push(event);
         }
         self.save(cluster).await
@@ -54,30 +56,52 @@ impl Store {
         also: Option<(ledger::Kind, serde_json::Value)>,
         edit: impl FnOnce(&mut Maintenance, Timestamp) -> Result<(), Refusal>,
     ) -> Result<Cluster> {
-        Call::Change.run(async {
-            let mut change = self.change(actor).await?;
-            let mut cluster = change.lock_cluster(name).await?;
-            change.maintain(&mut cluster, edit).await?;
-            if let Some((kind, details)) = also {
-                change.entries.push(change.event(&cluster, kind, details));
-            }
-            change.commit().await.map(|()| cluster)
-        }).await
+        Call::Change
+            .run(async {
+                let mut change = self.change(actor).await?;
+                let mut cluster = change.lock_cluster(name).await?;
+                change.maintain(&mut cluster, edit).await?;
+                if let Some((kind, details)) = also {
+                    change.entries.push(change.event(&cluster, kind, details));
+                }
+                change.commit().await.map(|()| cluster)
+            })
+            .await
     }
 
     /// Gives the request its id.
-    pub async fn accept_cycle(&self, actor: &str, name: &ClusterName, request: Request) -> Result<Cluster> {
-        let request = Request { id: new_id(), traceparent: crate::telemetry::traceparent(), ..request };
+    pub async fn accept_cycle(
+        &self,
+        actor: &str,
+        name: &ClusterName,
+        request: Request,
+    ) -> Result<Cluster> {
+        let request =
+            Request { id: new_id(), traceparent: crate::telemetry::traceparent(), ..request };
         self.maintain(actor, name, None, |it, now| it.accept(request, now)).await
     }
 
-    pub async fn release_lock(&self, actor: &str, name: &ClusterName, holder: &str) -> Result<Cluster> {
+    pub async fn release_lock(
+        &self,
+        actor: &str,
+        name: &ClusterName,
+        holder: &str,
+    ) -> Result<Cluster> {
         let event = (ledger::Kind::LockReleased, json!({"holder": holder}));
         self.maintain(actor, name, Some(event), |it, _| it.release(holder)).await
     }
 
-    pub async fn report_rotation(&self, actor: &str, name: &ClusterName, state: RotationState, phase: Option<&str>) -> Result<Cluster> {
-        self.maintain(actor, name, None, |it, now| it.report_rotation(state, phase, &new_id(), now).map(drop)).await
+    pub async fn report_rotation(
+        &self,
+        actor: &str,
+        name: &ClusterName,
+        state: RotationState,
+        phase: Option<&str>,
+    ) -> Result<Cluster> {
+        self.maintain(actor, name, None, |it, now| {
+            it.report_rotation(state, phase, &new_id(), now).map(drop)
+        })
+        .await
     }
 }
 
@@ -107,10 +131,15 @@ impl CycleStore for Cycles {
         let begin = async {
             let mut change = self.store.change(AUTOMATIC).await?;
             let mut cluster = change.lock_owned(lease).await?;
-            let is_due = cluster.maintenance.next_start(&self.store.policy).is_some_and(|at| at <= change.now);
+            let is_due = cluster
+                .maintenance
+                .next_start(&self.store.policy)
+                .is_some_and(|at| at <= change.now);
             let begins = is_due && self.room(&mut change.session).await?;
             if begins {
-                change.maintain(&mut cluster, |it, now| it.begin_scheduled(new_id(), refusal, now)).await?;
+                change
+                    .maintain(&mut cluster, |it, now| it.begin_scheduled(new_id(), refusal, now))
+                    .await?;
             }
             change.commit().await.map(|()| begins)
         };
@@ -121,11 +150,20 @@ impl CycleStore for Cycles {
         let advance = async {
             let mut change = self.store.change(AUTOMATIC).await?;
             let mut cluster = change.lock_owned(lease).await?;
-            let Some(before) = cluster.maintenance.active_cycle().cloned() else { return change.roll_back().await };
+            let Some(before) = cluster.maintenance.active_cycle().cloned() else {
+                return change.roll_back().await;
+            };
             let ends = matches!(by, Progress::Ended { .. });
-            change.maintain(&mut cluster, |it, now| { it.advance(id, by, now); Ok(()) }).await?;
+            change
+                .maintain(&mut cluster, |it, now| {
+                    it.advance(id, by, now);
+                    Ok(())
+                })
+                .await?;
             // An agent has been at work on this node, with whatever result.
-            if let Some(step) = before.step_expires_at.and(before.step(before.steps_done)).filter(|_| change.dirty) {
+            if let Some(step) =
+                before.step_expires_at.and(before.step(before.steps_done)).filter(|_| change.dirty)
+            {
                 change.request_inspection(lease.cluster, Some(&step.node)).await?;
             }
             let (ended, now) = (ends && change.dirty, change.now);

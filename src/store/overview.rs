@@ -51,16 +51,28 @@ impl Store {
                             (failure_kind IS NULL AND attempted_at >= $5) IS TRUE AS seen
                      FROM nodes WHERE joined AND ($1::bigint IS NULL OR cluster_id = $1)) n
                GROUP BY 1, 2, 6, 7"#,
-            cluster, limits.now, limits.warning, limits.rotating_warning, limits.stale, TIMELINE_WEEKS - 1
+            cluster,
+            limits.now,
+            limits.warning,
+            limits.rotating_warning,
+            limits.stale,
+            TIMELINE_WEEKS - 1
         );
-        let groups = Call::Read.run(async { Ok(groups.fetch_all(self.session().await?.db()).await?) }).await?;
+        let groups = Call::Read
+            .run(async { Ok(groups.fetch_all(self.session().await?.db()).await?) })
+            .await?;
         let mut overview = Overview::default();
         for group in groups {
-            let (tally, nodes) = (overview.clusters.entry(group.cluster_id).or_default(), group.nodes as u64);
+            let (tally, nodes) =
+                (overview.clusters.entry(group.cluster_id).or_default(), group.nodes as u64);
             *tally.by_health.entry(Health::ALL[group.health as usize]).or_default() += nodes;
             tally.unseen += if group.unseen { nodes } else { 0 };
             tally.first_expiry = tally.first_expiry.into_iter().chain(group.first).min();
-            tally.first_identity_expiry = tally.first_identity_expiry.into_iter().chain(group.identity.map(super::rows::stamp)).min();
+            tally.first_identity_expiry = tally
+                .first_identity_expiry
+                .into_iter()
+                .chain(group.identity.map(super::rows::stamp))
+                .min();
             if let Some(week) = group.week.map(|week| overview.weeks.entry(week).or_default()) {
                 *if group.unseen { &mut week.unseen } else { &mut week.seen } += nodes;
             }
@@ -79,7 +91,12 @@ impl Store {
     }
 
     /// Joined nodes of these clusters that can't be seen.
-    pub async fn unseen(&self, clusters: &[ClusterId], now: Timestamp, limit: i64) -> Result<Vec<NodeId>> {
+    pub async fn unseen(
+        &self,
+        clusters: &[ClusterId],
+        now: Timestamp,
+        limit: i64,
+    ) -> Result<Vec<NodeId>> {
         let query = sqlx::query_scalar!(
             "SELECT id FROM nodes WHERE cluster_id = ANY($1) AND joined AND (failure_kind IS NULL AND attempted_at >= $2) IS NOT TRUE
              ORDER BY critical_at, id LIMIT $3",
@@ -89,11 +106,18 @@ impl Store {
     }
 
     /// Nodes whose name or address holds `text`.
-    pub async fn search(&self, text: &str, cluster: Option<ClusterId>, limit: i64) -> Result<Vec<NodeId>> {
+    pub async fn search(
+        &self,
+        text: &str,
+        cluster: Option<ClusterId>,
+        limit: i64,
+    ) -> Result<Vec<NodeId>> {
         let query = sqlx::query_scalar!(
             "SELECT id FROM nodes WHERE (strpos(name, $1) > 0 OR strpos(address, $1) > 0)
                AND ($2::bigint IS NULL OR cluster_id = $2) ORDER BY name, id LIMIT $3",
-            text, cluster, limit
+            text,
+            cluster,
+            limit
         );
         Call::Read.run(async { Ok(query.fetch_all(self.session().await?.db()).await?) }).await
     }

@@ -24,7 +24,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 /// A socket's path has at most 107 bytes, and PostgreSQL adds its own name.
 const MAX_SOCKET_DIR: usize = 88;
 /// Runs a program, and interrupts it when standard input closes, which happens however we end.
-const TETHER: &str = r#"exec 3<&0; (read -r _ <&3; kill -INT $$) >/dev/null 2>&1 & exec "$@" 3<&- </dev/null"#;
+const TETHER: &str =
+    r#"exec 3<&0; (read -r _ <&3; kill -INT $$) >/dev/null 2>&1 & exec "$@" 3<&- </dev/null"#;
 
 pub struct PrivateDatabase {
     pub options: PgConnectOptions,
@@ -43,7 +44,11 @@ struct Server {
 impl PrivateDatabase {
     pub async fn start(data_dir: &Path) -> anyhow::Result<Self> {
         let server = Server::prepare(data_dir).await?;
-        let options = PgConnectOptions::new_without_pgpass().socket(&server.sockets).port(5432).username(USER).database("postgres");
+        let options = PgConnectOptions::new_without_pgpass()
+            .socket(&server.sockets)
+            .port(5432)
+            .username(USER)
+            .database("postgres");
         let options = options.ssl_mode(sqlx::postgres::PgSslMode::Disable);
         let mut child = server.start(&options).await?;
         tracing::info!(socket_dir = %server.sockets.display(), "started a private PostgreSQL");
@@ -75,13 +80,25 @@ impl PrivateDatabase {
 
 impl Server {
     async fn prepare(data_dir: &Path) -> anyhow::Result<Self> {
-        private_dir(data_dir).with_context(|| format!("cannot create dataDir {}", data_dir.display()))?;
-        let lock = File::create(data_dir.join("lock")).with_context(|| format!("cannot write in dataDir {}", data_dir.display()))?;
-        ensure!(lock.try_lock().is_ok(), "another controller uses {}; stop it, or set another dataDir", data_dir.display());
+        private_dir(data_dir)
+            .with_context(|| format!("cannot create dataDir {}", data_dir.display()))?;
+        let lock = File::create(data_dir.join("lock"))
+            .with_context(|| format!("cannot write in dataDir {}", data_dir.display()))?;
+        ensure!(
+            lock.try_lock().is_ok(),
+            "another controller uses {}; stop it, or set another dataDir",
+            data_dir.display()
+        );
         let data = data_dir.join("postgres");
         let version = fs::read_to_string(data.join("PG_VERSION")).ok();
         let programs = find_programs(version.as_deref().map(str::trim)).await?;
-        let server = Self { programs, data, sockets: socket_dir(data_dir)?, log: data_dir.join("postgres.log"), _lock: lock };
+        let server = Self {
+            programs,
+            data,
+            sockets: socket_dir(data_dir)?,
+            log: data_dir.join("postgres.log"),
+            _lock: lock,
+        };
         if version.is_none() {
             server.initialise().await?;
         }
@@ -100,23 +117,44 @@ impl Server {
         let scratch = self.data.with_extension(format!("new-{}", std::process::id()));
         let words = self.command_line("initdb");
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).args(["--username", USER, "--auth=trust", "--encoding=UTF8", "--locale=C", "--pgdata"]).arg(&scratch);
-        let output = command.output().await.with_context(|| format!("cannot run {}", words[0].display()))?;
+        command
+            .args(&words[1..])
+            .args(["--username", USER, "--auth=trust", "--encoding=UTF8", "--locale=C", "--pgdata"])
+            .arg(&scratch);
+        let output =
+            command.output().await.with_context(|| format!("cannot run {}", words[0].display()))?;
         if !output.status.success() {
             let cause = notafter_actors::text::clean(&String::from_utf8_lossy(&output.stderr));
             bail!("initdb failed; run as an ordinary user, or set database.url: {cause}");
         }
-        fs::rename(&scratch, &self.data).with_context(|| format!("{} is in the way; move it", self.data.display()))
+        fs::rename(&scratch, &self.data)
+            .with_context(|| format!("{} is in the way; move it", self.data.display()))
     }
 
     fn spawn(&self) -> anyhow::Result<Child> {
         let log = File::options().create(true).append(true).open(&self.log)?;
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", TETHER, "sh"]).args(self.command_line("postgres")).arg("-D").arg(&self.data);
+        command
+            .args(["-c", TETHER, "sh"])
+            .args(self.command_line("postgres"))
+            .arg("-D")
+            .arg(&self.data);
         let sockets = self.sockets.display().to_string().replace('"', "\"\"");
-        command.args(["-p", "5432", "-c", "listen_addresses=", "-c", &format!("unix_socket_directories=\"{sockets}\"")]);
+        command.args([
+            "-p",
+            "5432",
+            "-c",
+            "listen_addresses=",
+            "-c",
+            &format!("unix_socket_directories=\"{sockets}\""),
+        ]);
         // In a group of its own, so that Ctrl-C reaches it only after we have written our last results.
-        Ok(command.process_group(0).stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn()?)
+        Ok(command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()?)
     }
 
     async fn start(&self, options: &PgConnectOptions) -> anyhow::Result<Child> {
@@ -129,10 +167,17 @@ impl Server {
                 return Ok(child);
             }
             let log = fs::read_to_string(&self.log).unwrap_or_default();
-            let cause = log.lines().rfind(|line| line.contains("FATAL")).or(log.lines().last()).unwrap_or_default();
+            let cause = log
+                .lines()
+                .rfind(|line| line.contains("FATAL"))
+                .or(log.lines().last())
+                .unwrap_or_default();
             let ended = child.try_wait()?.is_some();
-            let earlier_run_lingers = cause.contains("already exists") || cause.contains("still in use");
-            if Instant::now() > deadline || (ended && !earlier_run_lingers && !cause.contains("is s")) {
+            let earlier_run_lingers =
+                cause.contains("already exists") || cause.contains("still in use");
+            if Instant::now() > deadline
+                || (ended && !earlier_run_lingers && !cause.contains("is s"))
+            {
                 bail!("the private PostgreSQL did not start; see {}: {cause}", self.log.display());
             }
             sleep(Duration::from_millis(50)).await;
@@ -156,25 +201,44 @@ fn socket_dir(data_dir: &Path) -> anyhow::Result<PathBuf> {
     }
     private_dir(&dir)?;
     let found = dir.symlink_metadata()?;
-    let is_private = found.is_dir() && found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o077 == 0;
+    let is_private = found.is_dir()
+        && found.uid() == rustix::process::geteuid().as_raw()
+        && found.mode() & 0o077 == 0;
     ensure!(is_private, "{} is not private to this user; remove it", dir.display());
     Ok(dir)
 }
 
 /// The folder with `postgres` and `initdb`, of the major version that made the data if there is any.
 async fn find_programs(major: Option<&str>) -> anyhow::Result<PathBuf> {
-    let mut folders: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    let mut folders: Vec<_> =
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
     for version in (14..=30).rev() {
-        folders.extend([format!("/usr/lib/postgresql/{version}/bin"), format!("/usr/pgsql-{version}/bin")].map(PathBuf::from));
+        folders.extend(
+            [format!("/usr/lib/postgresql/{version}/bin"), format!("/usr/pgsql-{version}/bin")]
+                .map(PathBuf::from),
+        );
     }
     folders.push("/usr/local/pgsql/bin".into());
-    for folder in folders.into_iter().filter(|it| it.is_absolute() && it.join("postgres").is_file() && it.join("initdb").is_file()) {
+    for folder in folders.into_iter().filter(|it| {
+        it.is_absolute() && it.join("postgres").is_file() && it.join("initdb").is_file()
+    }) {
         let Some(major) = major else { return Ok(folder) };
-        let Ok(output) = Command::new(folder.join("postgres")).arg("--version").output().await else { continue };
-        if String::from_utf8_lossy(&output.stdout).split(|c: char| !c.is_ascii_digit()).find(|it| !it.is_empty()) == Some(major) {
+        let Ok(output) = Command::new(folder.join("postgres")).arg("--version").output().await
+        else {
+            continue;
+        };
+        if String::from_utf8_lossy(&output.stdout)
+            .split(|c: char| !c.is_ascii_digit())
+            .find(|it| !it.is_empty())
+            == Some(major)
+        {
             return Ok(folder);
         }
     }
-    let which = major.map_or("PostgreSQL".into(), |major| format!("PostgreSQL {major}, which made the data in dataDir,"));
-    bail!("{which} is not installed: install it (apt install postgresql, dnf install postgresql-server) or set database.url")
+    let which = major.map_or("PostgreSQL".into(), |major| {
+        format!("PostgreSQL {major}, which made the data in dataDir,")
+    });
+    bail!(
+        "{which} is not installed: install it (apt install postgresql, dnf install postgresql-server) or set database.url"
+    )
 }

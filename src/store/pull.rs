@@ -19,7 +19,13 @@ const CLUSTERS_PER_READ: usize = 100;
 
 impl Store {
     pub async fn revision(&self) -> Result<Revision> {
-        Call::Revision.run(async { Ok(sqlx::query_scalar!("SELECT revision FROM fleet").fetch_one(self.session().await?.db()).await?) }).await
+        Call::Revision
+            .run(async {
+                Ok(sqlx::query_scalar!("SELECT revision FROM fleet")
+                    .fetch_one(self.session().await?.db())
+                    .await?)
+            })
+            .await
     }
 
     pub(super) async fn delta(&self, known: &Known) -> Result<Option<Delta>> {
@@ -36,19 +42,29 @@ impl Store {
 
     async fn changed_clusters(&self, known: &Known) -> Result<(Session, Delta)> {
         let mut session = self.snapshot().await?;
-        let fleet = sqlx::query!(r#"SELECT revision, leader, (SELECT count(*) FROM clusters) AS "clusters!" FROM fleet"#);
+        let fleet = sqlx::query!(
+            r#"SELECT revision, leader, (SELECT count(*) FROM clusters) AS "clusters!" FROM fleet"#
+        );
         let fleet = fleet.fetch_one(session.db()).await?;
-        let owned = sqlx::query!("SELECT id, epoch, revision FROM clusters WHERE owner = $1", self.replica);
+        let owned =
+            sqlx::query!("SELECT id, epoch, revision FROM clusters WHERE owner = $1", self.replica);
         let owned = owned.fetch_all(session.db()).await?;
-        let stale = owned.iter().filter(|it| known.clusters.get(&Lease { cluster: it.id, epoch: it.epoch }) != Some(&it.revision));
+        let stale = owned.iter().filter(|it| {
+            known.clusters.get(&Lease { cluster: it.id, epoch: it.epoch }) != Some(&it.revision)
+        });
         let stale: Vec<_> = stale.map(|it| it.id).collect();
 
         let mut changed = Vec::new();
-        for row in select_clusters!("WHERE c.id = ANY($1) ORDER BY c.id", &stale).fetch_all(session.db()).await? {
+        for row in select_clusters!("WHERE c.id = ANY($1) ORDER BY c.id", &stale)
+            .fetch_all(session.db())
+            .await?
+        {
             let (removed_at, cluster) = (row.nodes_removed_revision, row.decode()?);
             // A revision that went back means a restored backup.
             let since = known.clusters.get(&cluster.lease);
-            let remaining = since.filter(|since| removed_at > **since || cluster.revision < **since).map(|_| HashSet::new());
+            let remaining = since
+                .filter(|since| removed_at > **since || cluster.revision < **since)
+                .map(|_| HashSet::new());
             changed.push(ClusterDelta { cluster, nodes: Vec::new(), remaining });
         }
         let summary = Summary {
@@ -60,9 +76,16 @@ impl Store {
     }
 }
 
-async fn changed_nodes(session: &mut Session, clusters: &mut [ClusterDelta], known: &Known) -> Result<()> {
-    let since = |it: &ClusterDelta| known.clusters.get(&it.cluster.lease).copied().filter(|since| *since <= it.cluster.revision);
-    let (ids, since): (Vec<_>, Vec<_>) = clusters.iter().map(|it| (it.cluster.lease.cluster, since(it).unwrap_or(-1))).unzip();
+async fn changed_nodes(
+    session: &mut Session,
+    clusters: &mut [ClusterDelta],
+    known: &Known,
+) -> Result<()> {
+    let since = |it: &ClusterDelta| {
+        known.clusters.get(&it.cluster.lease).copied().filter(|since| *since <= it.cluster.revision)
+    };
+    let (ids, since): (Vec<_>, Vec<_>) =
+        clusters.iter().map(|it| (it.cluster.lease.cluster, since(it).unwrap_or(-1))).unzip();
     let mut by_id: BTreeMap<_, _> = ids.iter().copied().zip(clusters).collect();
     let query = select_nodes!(
         "JOIN unnest($1::bigint[], $2::bigint[]) AS known (id, revision)
@@ -77,8 +100,14 @@ async fn changed_nodes(session: &mut Session, clusters: &mut [ClusterDelta], kno
         }
     }
     drop(rows);
-    for (id, remaining) in by_id.into_iter().filter_map(|(id, it)| Some((id, it.remaining.as_mut()?))) {
-        remaining.extend(sqlx::query_scalar!("SELECT id FROM nodes WHERE cluster_id = $1", id).fetch_all(session.db()).await?);
+    for (id, remaining) in
+        by_id.into_iter().filter_map(|(id, it)| Some((id, it.remaining.as_mut()?)))
+    {
+        remaining.extend(
+            sqlx::query_scalar!("SELECT id FROM nodes WHERE cluster_id = $1", id)
+                .fetch_all(session.db())
+                .await?,
+        );
     }
     Ok(())
 }

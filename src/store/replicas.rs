@@ -12,7 +12,10 @@ use notafter_actors::{
     ports::{Job, JobError},
 };
 use parking_lot::Mutex;
-use sqlx::{PgConnection, postgres::{PgListener, PgPoolOptions}};
+use sqlx::{
+    PgConnection,
+    postgres::{PgListener, PgPoolOptions},
+};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -38,10 +41,13 @@ impl Change<'_> {
 
     async fn rebalance(&mut self, only_unowned: bool) -> Result<()> {
         let db = self.session.db();
-        let replicas = sqlx::query_scalar!("SELECT id FROM replicas ORDER BY id").fetch_all(&mut *db).await?;
-        let owners = sqlx::query!("SELECT id, owner FROM clusters ORDER BY id").fetch_all(&mut *db).await?;
+        let replicas =
+            sqlx::query_scalar!("SELECT id FROM replicas ORDER BY id").fetch_all(&mut *db).await?;
+        let owners =
+            sqlx::query!("SELECT id, owner FROM clusters ORDER BY id").fetch_all(&mut *db).await?;
         let owners: Vec<_> = owners.into_iter().map(|it| (it.id, it.owner)).collect();
-        let (clusters, to): (Vec<_>, Vec<_>) = ownership::rebalance(&replicas, &owners).into_iter().unzip();
+        let (clusters, to): (Vec<_>, Vec<_>) =
+            ownership::rebalance(&replicas, &owners).into_iter().unzip();
         let moved = sqlx::query!(
             "UPDATE clusters c SET owner = move.owner, epoch = c.epoch + 1, revision = $3
              FROM (SELECT id FROM clusters WHERE id = ANY($1) AND (owner IS NULL OR NOT $4) ORDER BY id FOR UPDATE) locked
@@ -50,7 +56,11 @@ impl Change<'_> {
             &clusters, &to, self.revision, only_unowned
         );
         self.dirty |= moved.execute(&mut *db).await?.rows_affected() > 0;
-        let elected = sqlx::query!("UPDATE fleet SET leader = $1 WHERE leader IS NULL OR leader <> ALL($2)", replicas.first(), &replicas);
+        let elected = sqlx::query!(
+            "UPDATE fleet SET leader = $1 WHERE leader IS NULL OR leader <> ALL($2)",
+            replicas.first(),
+            &replicas
+        );
         self.dirty |= elected.execute(db).await?.rows_affected() > 0;
         Ok(())
     }
@@ -71,7 +81,12 @@ impl Membership {
     pub async fn join(store: Arc<Store>, alone: bool) -> Arc<Self> {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let name = format!("{host}/{}", std::process::id());
-        let membership = Arc::new(Self { store, name, connection: Default::default(), lapsed_at: Mutex::default() });
+        let membership = Arc::new(Self {
+            store,
+            name,
+            connection: Default::default(),
+            lapsed_at: Mutex::default(),
+        });
         loop {
             let join = async {
                 membership.renew().await?;
@@ -158,13 +173,17 @@ impl Membership {
     }
 
     async fn remove(&self, replicas: &[ReplicaId]) -> Result<()> {
-        Call::Rebalance.run(async {
-            let mut change = self.store.change(AUTOMATIC).await?;
-            sqlx::query!("DELETE FROM replicas WHERE id = ANY($1)", replicas).execute(change.session.db()).await?;
-            change.dirty = !replicas.is_empty();
-            change.rebalance(false).await?;
-            change.commit().await
-        }).await
+        Call::Rebalance
+            .run(async {
+                let mut change = self.store.change(AUTOMATIC).await?;
+                sqlx::query!("DELETE FROM replicas WHERE id = ANY($1)", replicas)
+                    .execute(change.session.db())
+                    .await?;
+                change.dirty = !replicas.is_empty();
+                change.rebalance(false).await?;
+                change.commit().await
+            })
+            .await
     }
 
     /// Hands our clusters to the others. Call it once the heartbeat has stopped.
@@ -188,7 +207,9 @@ impl Membership {
                FROM (SELECT id, expires_at, (SELECT count(*) FROM clusters WHERE owner = r.id) AS share FROM replicas r) shares"#,
             self.store.replica
         );
-        let shares = Call::Heartbeat.run(async { Ok(shares.fetch_one(self.store.session().await?.db()).await?) }).await?;
+        let shares = Call::Heartbeat
+            .run(async { Ok(shares.fetch_one(self.store.session().await?.db()).await?) })
+            .await?;
         let dead = if shares.live { self.dead(false).await? } else { return Ok(()) };
         if !dead.is_empty() {
             tracing::warn!(count = dead.len(), "taking over from replicas that are gone");
@@ -197,7 +218,8 @@ impl Membership {
     }
 
     async fn listen(&self) -> Result<()> {
-        let pool = PgPoolOptions::new().max_connections(1).connect_lazy_with(self.store.options.clone());
+        let pool =
+            PgPoolOptions::new().max_connections(1).connect_lazy_with(self.store.options.clone());
         let mut listener = PgListener::connect_with(&pool).await?;
         listener.listen(CHANNEL).await?;
         loop {

@@ -23,7 +23,8 @@ pub fn stamp(at: OffsetDateTime) -> Timestamp {
 pub fn sql_time(at: Timestamp) -> OffsetDateTime {
     let seconds = crate::rfc3339::X509_SECONDS;
     let at = at.min(Timestamp::from_seconds(*seconds.end())).max(Timestamp::from_seconds(0));
-    OffsetDateTime::from_unix_timestamp_nanos(i128::from(at.micros()) * 1000).unwrap_or(OffsetDateTime::UNIX_EPOCH)
+    OffsetDateTime::from_unix_timestamp_nanos(i128::from(at.micros()) * 1000)
+        .unwrap_or(OffsetDateTime::UNIX_EPOCH)
 }
 
 /// One of the arrays that `unnest` turns back into rows.
@@ -32,7 +33,9 @@ pub fn column<'a, T, U>(rows: &'a [T], value: impl Fn(&'a T) -> U) -> Vec<U> {
 }
 
 pub fn parse<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<T> {
-    Ok(text.parse().map_err(|error| StoreError::BadData(format!("a stored value is damaged: {error}")))?)
+    Ok(text
+        .parse()
+        .map_err(|error| StoreError::BadData(format!("a stored value is damaged: {error}")))?)
 }
 
 /// A cluster with what only the database knows of it.
@@ -102,8 +105,13 @@ impl ClusterRow {
             csr_enabled: self.csr_enabled,
             csr_requested: self.csr_requested_revision,
             csr: csr::State {
-                snapshot: self.observed_at.map(|at| csr::Snapshot { counts, observed_at: stamp(at) }),
-                error: self.no_kubeconfig.then_some(ReadError::NoKubeconfig).or(self.error.map(ReadError::Failed)),
+                snapshot: self
+                    .observed_at
+                    .map(|at| csr::Snapshot { counts, observed_at: stamp(at) }),
+                error: self
+                    .no_kubeconfig
+                    .then_some(ReadError::NoKubeconfig)
+                    .or(self.error.map(ReadError::Failed)),
                 served: self.served_revision,
             },
             discovery: self.discovery.0,
@@ -156,13 +164,15 @@ impl NodeRow {
         let kind = self.failure_kind.map(|kind| kind.parse().unwrap_or(FailureKind::AgentError));
         let mut attempt = self.attempted_at.zip(self.next_attempt_at).map(|(at, due)| Attempt {
             at: stamp(at),
-            failure: kind.map(|kind| Failure::new(kind, self.failure_detail.as_deref().unwrap_or_default())),
+            failure: kind
+                .map(|kind| Failure::new(kind, self.failure_detail.as_deref().unwrap_or_default())),
             served: self.served_revision,
             schedule: Schedule { due: stamp(due), step: self.backoff_step.try_into().unwrap_or(0) },
         });
         let observation = self.observed_at.zip(self.report).and_then(|(at, report)| {
             // One in a newer release's words is unknown to us, and so due for inspection.
-            let mut report: notafter_actors::inspection::Report = serde_json::from_str(&report).inspect_err(|_| attempt = None).ok()?;
+            let mut report: notafter_actors::inspection::Report =
+                serde_json::from_str(&report).inspect_err(|_| attempt = None).ok()?;
             report.findings.shrink_to_fit();
             Some(Observation { at: stamp(at), report })
         });

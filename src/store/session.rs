@@ -69,7 +69,10 @@ impl Drop for Session {
     fn drop(&mut self) {
         match self.connection.take() {
             Some(connection) if self.in_transaction => drop(connection.detach()),
-            Some(mut connection) => drop(tokio::spawn(tokio::time::timeout(RETURN_TIMEOUT, connection.return_to_pool()))),
+            Some(mut connection) => drop(tokio::spawn(tokio::time::timeout(
+                RETURN_TIMEOUT,
+                connection.return_to_pool(),
+            ))),
             None => {}
         }
     }

@@ -59,26 +59,35 @@ impl View {
 }
 
 fn is_secret(name: &SecretRef, secret: &PartialObjectMeta<Secret>) -> bool {
-    (Some(name.namespace()), Some(name.name())) == (secret.metadata.namespace.as_deref(), secret.metadata.name.as_deref())
+    (Some(name.namespace()), Some(name.name()))
+        == (secret.metadata.namespace.as_deref(), secret.metadata.name.as_deref())
 }
 
 fn cluster_of(secret: &PartialObjectMeta<Secret>) -> Option<(ClusterName, SecretRef)> {
-    let (namespace, name, cluster) = (secret.namespace()?, secret.name_any(), secret.labels().get(LABEL)?);
+    let (namespace, name, cluster) =
+        (secret.namespace()?, secret.name_any(), secret.labels().get(LABEL)?);
     if name.strip_suffix("-kubeconfig") != Some(cluster) {
         return None;
     }
-    Some((format!("{namespace}.{cluster}").parse().ok()?, format!("{namespace}/{name}").parse().ok()?))
+    Some((
+        format!("{namespace}.{cluster}").parse().ok()?,
+        format!("{namespace}/{name}").parse().ok()?,
+    ))
 }
 
 #[async_trait]
 impl Job for Discovery {
     async fn run(&self) -> Result<(), JobError> {
-        let mut apis: Vec<_> = self.namespaces.iter().map(|it| Api::namespaced(self.client.clone(), it)).collect();
+        let mut apis: Vec<_> =
+            self.namespaces.iter().map(|it| Api::namespaced(self.client.clone(), it)).collect();
         if apis.is_empty() {
             apis.push(Api::all(self.client.clone()));
         }
         let mut views = vec![View::default(); apis.len()];
-        let watch = |(index, api)| management::watch(api, watcher::Config::default().labels(LABEL)).map(move |it| (index, it));
+        let watch = |(index, api)| {
+            management::watch(api, watcher::Config::default().labels(LABEL))
+                .map(move |it| (index, it))
+        };
         let mut events = select_all(apis.into_iter().enumerate().map(watch));
         let mut settle = Settle::new(Queue::new("cluster_discovery"), RESYNC);
         loop {

@@ -67,10 +67,15 @@ impl CsrReader for Tenants {
 
 async fn count(client: &Client) -> kube::Result<Counts> {
     let collection = Request::new("/apis/certificates.k8s.io/v1/certificatesigningrequests");
-    let mut params = ListParams::default().fields("spec.signerName=kubernetes.io/kubelet-serving").limit(PAGE_SIZE);
+    let mut params = ListParams::default()
+        .fields("spec.signerName=kubernetes.io/kubelet-serving")
+        .limit(PAGE_SIZE);
     let (mut counts, mut restarts) = (Counts::default(), 0);
     loop {
-        let page: Page = match client.request(collection.list(&params).map_err(kube::Error::BuildRequest)?).await {
+        let page: Page = match client
+            .request(collection.list(&params).map_err(kube::Error::BuildRequest)?)
+            .await
+        {
             // The list's snapshot was compacted away, so what was counted of it is worthless.
             Err(error) if management::has_code(&error, 410) && restarts < MAX_RESTARTS => {
                 (counts, params.continue_token, restarts) = (Counts::default(), None, restarts + 1);
@@ -88,7 +93,8 @@ async fn count(client: &Client) -> kube::Result<Counts> {
 }
 
 fn add(counts: &mut Counts, csr: Csr) {
-    let has = |kind| csr.status.conditions.iter().flatten().any(|condition| condition.r#type == kind);
+    let has =
+        |kind| csr.status.conditions.iter().flatten().any(|condition| condition.r#type == kind);
     if has("Denied") {
         counts.denied += 1;
     } else if has("Failed") {
@@ -124,7 +130,10 @@ mod tests {
     async fn only_a_whole_list_is_counted() {
         let failure = |code| (code, json!({"kind": "Status", "status": "Failure", "code": code}));
         assert_eq!(count_from(vec![page(2, "a"), page(0, "b"), page(1, "")]).await.unwrap(), 3);
-        assert_eq!(count_from(vec![page(2, "a"), failure(410), page(1, "c"), page(4, "")]).await.unwrap(), 5);
+        assert_eq!(
+            count_from(vec![page(2, "a"), failure(410), page(1, "c"), page(4, "")]).await.unwrap(),
+            5
+        );
         assert!(count_from(vec![page(2, "a"), failure(500)]).await.is_err());
         assert!(count_from(vec![failure(410); 4]).await.is_err());
         assert!(count_from(vec![(200, json!({"metadata": {}}))]).await.is_err());

@@ -15,12 +15,31 @@ use crate::{
     management, pem,
 };
 
-const ALLOWED_IN_CLUSTER: [&str; 5] = ["server", "certificate-authority-data", "tls-server-name", "disable-compression", "extensions"];
-const ALLOWED_IN_USER: [&str; 4] = ["client-certificate-data", "client-key-data", "token", "extensions"];
+const ALLOWED_IN_CLUSTER: [&str; 5] = [
+    "server",
+    "certificate-authority-data",
+    "tls-server-name",
+    "disable-compression",
+    "extensions",
+];
+const ALLOWED_IN_USER: [&str; 4] =
+    ["client-certificate-data", "client-key-data", "token", "extensions"];
 /// The fields that a rejection may name. Any other key is the tenant's own text.
 const KNOWN: [&str; 14] = [
-    "exec", "auth-provider", "certificate-authority", "client-certificate", "client-key", "tokenFile", "as", "as-uid", "as-groups",
-    "as-user-extra", "proxy-url", "insecure-skip-tls-verify", "username", "password",
+    "exec",
+    "auth-provider",
+    "certificate-authority",
+    "client-certificate",
+    "client-key",
+    "tokenFile",
+    "as",
+    "as-uid",
+    "as-groups",
+    "as-user-extra",
+    "proxy-url",
+    "insecure-skip-tls-verify",
+    "username",
+    "password",
 ];
 
 closed_set! {
@@ -50,7 +69,8 @@ fn reject(field: &'static str, why: impl Into<String>) -> Rejection {
 /// Runs, reads and dials nothing.
 pub fn client(file: &[u8]) -> Result<Client, Rejection> {
     let builder = ClientBuilder::try_from(config(file)?);
-    let builder = builder.map_err(|_| reject("client-key-data", "its certificates, key or token can't be used"))?;
+    let builder = builder
+        .map_err(|_| reject("client-key-data", "its certificates, key or token can't be used"))?;
     let builder = builder.with_layer(&TimeoutLayer::new(management::RESPONSE_TIMEOUT));
     Ok(builder.with_layer(&layer_fn(SizeLimit)).build())
 }
@@ -59,36 +79,50 @@ fn config(file: &[u8]) -> Result<Config, Rejection> {
     if file.len() > kubeconfig::MAX_BYTES {
         return Err(reject("size", "it is over 1 MiB"));
     }
-    let kubeconfig::Current { cluster, user } = kubeconfig::current(file).map_err(|why| reject("format", why))?;
-    let cluster = cluster.ok_or_else(|| reject("cluster", "its current context names no cluster"))?;
+    let kubeconfig::Current { cluster, user } =
+        kubeconfig::current(file).map_err(|why| reject("format", why))?;
+    let cluster =
+        cluster.ok_or_else(|| reject("cluster", "its current context names no cluster"))?;
     check_fields(&cluster, &ALLOWED_IN_CLUSTER)?;
     check_fields(&user, &ALLOWED_IN_USER)?;
 
     let server = kubeconfig::text(&cluster, "server").and_then(|it| it.parse::<http::Uri>().ok());
-    let server = server.filter(|it| it.scheme_str() == Some("https") && it.authority().is_some_and(|it| !it.as_str().contains('@')));
-    let mut config = Config::new(server.ok_or_else(|| reject("server", "it must be an https URL with no user"))?);
+    let server = server.filter(|it| {
+        it.scheme_str() == Some("https")
+            && it.authority().is_some_and(|it| !it.as_str().contains('@'))
+    });
+    let mut config = Config::new(
+        server.ok_or_else(|| reject("server", "it must be an https URL with no user"))?,
+    );
     management::set_deadlines(&mut config);
     config.tls_server_name = kubeconfig::text(&cluster, "tls-server-name").map(str::to_owned);
     if let Some(data) = kubeconfig::text(&cluster, "certificate-authority-data") {
         let roots = pem::decode_base64(data).and_then(|pem| certificates(&pem));
-        config.root_cert = Some(roots.ok_or_else(|| reject("certificate-authority-data", "it holds no certificate"))?);
+        config.root_cert = Some(
+            roots.ok_or_else(|| reject("certificate-authority-data", "it holds no certificate"))?,
+        );
     }
 
-    let inline = |name| kubeconfig::text(&user, name).map(|it| it.split_whitespace().collect::<String>());
+    let inline =
+        |name| kubeconfig::text(&user, name).map(|it| it.split_whitespace().collect::<String>());
     let auth = &mut config.auth_info;
     auth.client_certificate_data = inline("client-certificate-data");
     auth.client_key_data = inline("client-key-data").map(Into::into);
     auth.token = inline("token").map(Into::into);
     let pair = (auth.client_certificate_data.is_some(), auth.client_key_data.is_some());
     if pair != (true, true) && (pair != (false, false) || auth.token.is_none()) {
-        return Err(reject("user", "it needs an inline client certificate and key, or an inline token"));
+        return Err(reject(
+            "user",
+            "it needs an inline client certificate and key, or an inline token",
+        ));
     }
     Ok(config)
 }
 
 fn certificates(pem: &[u8]) -> Option<Vec<Vec<u8>>> {
     use rustls_pki_types::{CertificateDer, pem::PemObject};
-    let all: Option<Vec<_>> = CertificateDer::pem_slice_iter(pem).map(|it| Some(it.ok()?.to_vec())).collect();
+    let all: Option<Vec<_>> =
+        CertificateDer::pem_slice_iter(pem).map(|it| Some(it.ok()?.to_vec())).collect();
     all.filter(|all| !all.is_empty())
 }
 
@@ -96,12 +130,17 @@ fn check_fields(fields: &Fields, allowed: &[&str]) -> Result<(), Rejection> {
     // Tools write out unset fields in all these ways.
     let is_unset = |name: &str, value: &Value| match value {
         Value::Null | Value::Bool(false) => true,
-        Value::String(text) => text.is_empty() || (name == "insecure-skip-tls-verify" && text == "false"),
+        Value::String(text) => {
+            text.is_empty() || (name == "insecure-skip-tls-verify" && text == "false")
+        }
         Value::Array(items) => items.is_empty(),
         Value::Object(map) => map.is_empty() && name == "as-user-extra",
         _ => false,
     };
-    match fields.iter().find(|(name, value)| !allowed.contains(&name.as_str()) && !is_unset(name, value)) {
+    match fields
+        .iter()
+        .find(|(name, value)| !allowed.contains(&name.as_str()) && !is_unset(name, value))
+    {
         None => Ok(()),
         Some((name, _)) => {
             let field = KNOWN.into_iter().find(|known| known == name).unwrap_or("an unknown field");
@@ -126,9 +165,17 @@ mod tests {
 
     #[test]
     fn harmless_extras_are_fine() {
-        let cluster = format!("{SERVER}, tls-server-name: k, insecure-skip-tls-verify: false, proxy-url: '', extensions: [{{name: e}}]");
-        let config = config(file(&cluster, "token: t, exec: null, as-groups: [], as-user-extra: {}").as_bytes()).unwrap();
-        assert_eq!((config.tls_server_name.as_deref(), config.accept_invalid_certs, config.proxy_url), (Some("k"), false, None));
+        let cluster = format!(
+            "{SERVER}, tls-server-name: k, insecure-skip-tls-verify: false, proxy-url: '', extensions: [{{name: e}}]"
+        );
+        let config = config(
+            file(&cluster, "token: t, exec: null, as-groups: [], as-user-extra: {}").as_bytes(),
+        )
+        .unwrap();
+        assert_eq!(
+            (config.tls_server_name.as_deref(), config.accept_invalid_certs, config.proxy_url),
+            (Some("k"), false, None)
+        );
     }
 
     #[test]

@@ -58,13 +58,27 @@ impl Rules {
     }
 
     fn judge(&self, node: &Node) -> (Role, Result<Address, LeftOut>) {
-        let has_role = |role| node.labels().contains_key(&format!("node-role.kubernetes.io/{role}"));
-        let role = if has_role("control-plane") || has_role("master") { Role::ControlPlane } else { Role::Worker };
+        let has_role =
+            |role| node.labels().contains_key(&format!("node-role.kubernetes.io/{role}"));
+        let role = if has_role("control-plane") || has_role("master") {
+            Role::ControlPlane
+        } else {
+            Role::Worker
+        };
         let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-        let internal = addresses.filter(|it| it.type_ == "InternalIP").filter_map(|it| it.address.parse::<IpAddr>().ok());
+        let internal = addresses
+            .filter(|it| it.type_ == "InternalIP")
+            .filter_map(|it| it.address.parse::<IpAddr>().ok());
         let mut internal = internal.map(|ip| ip.to_canonical()).peekable();
-        let why_not = if internal.peek().is_some() { LeftOut::AddressNotAllowed } else { LeftOut::NoAddress };
-        (role, internal.find(|ip| self.allows(*ip)).map(|ip| Address::from_ip(ip, self.port)).ok_or(why_not))
+        let why_not =
+            if internal.peek().is_some() { LeftOut::AddressNotAllowed } else { LeftOut::NoAddress };
+        (
+            role,
+            internal
+                .find(|ip| self.allows(*ip))
+                .map(|ip| Address::from_ip(ip, self.port))
+                .ok_or(why_not),
+        )
     }
 
     /// Says whether the view changed.
@@ -91,7 +105,8 @@ impl Discovery {
 
     /// Ends with why it can't go on, or with nothing when it must start afresh.
     async fn follow(&self, cluster: &Cluster, found: &Found) -> Result<(), String> {
-        let client = self.tenants.admit(cluster, found, None).await.map_err(|why| why.to_string())?;
+        let client =
+            self.tenants.admit(cluster, found, None).await.map_err(|why| why.to_string())?;
         let mut events = management::watch(Api::<Node>::all(client), watcher::Config::default());
         let (mut view, mut listed) = (NodeView::default(), false);
         let mut settle = Settle::new(self.queue.clone(), RESYNC);
@@ -132,7 +147,8 @@ impl Discovery {
 
     async fn store(&self, cluster: &Cluster, discovery: model::Discovery) {
         if cluster.discovery != discovery {
-            let _ = timeout(MINUTE, self.tenants.store.set_discovery(cluster.lease, discovery)).await;
+            let _ =
+                timeout(MINUTE, self.tenants.store.set_discovery(cluster.lease, discovery)).await;
         }
     }
 }
@@ -164,7 +180,11 @@ impl ClusterJob for Discovery {
                 failures = if began.elapsed() > MINUTE { 0 } else { failures + 1 };
                 // A watch that has worked for a while is often just cut off by a load balancer.
                 if let Some(cluster) = registry.cluster(lease).filter(|_| failures > 0) {
-                    self.store(&cluster, model::Discovery { error: Some(why), ..cluster.discovery.clone() }).await;
+                    self.store(
+                        &cluster,
+                        model::Discovery { error: Some(why), ..cluster.discovery.clone() },
+                    )
+                    .await;
                 }
                 sleep(KUBECONFIG_CHECK.min(RETRY * failures / 2)).await;
             }
@@ -178,15 +198,30 @@ mod tests {
     use super::*;
 
     fn address(networks: &[&str], ips: &[&str]) -> Result<String, LeftOut> {
-        let rules = Rules { port: 1, max_nodes: 1, networks: networks.iter().map(|it| it.parse().unwrap()).collect() };
-        let addresses: Vec<_> = ips.iter().map(|ip| serde_json::json!({"type": "InternalIP", "address": ip})).collect();
-        let node = serde_json::from_value(serde_json::json!({"status": {"addresses": addresses}})).unwrap();
+        let rules = Rules {
+            port: 1,
+            max_nodes: 1,
+            networks: networks.iter().map(|it| it.parse().unwrap()).collect(),
+        };
+        let addresses: Vec<_> =
+            ips.iter().map(|ip| serde_json::json!({"type": "InternalIP", "address": ip})).collect();
+        let node = serde_json::from_value(serde_json::json!({"status": {"addresses": addresses}}))
+            .unwrap();
         rules.judge(&node).1.map(|address| address.to_string())
     }
 
     #[test]
     fn a_tenant_cannot_point_us_at_ourselves_or_a_link_local_service() {
-        for ip in ["127.0.0.1", "::1", "0.0.0.0", "::", "169.254.0.1", "fe80::1", "224.0.0.1", "::ffff:127.0.0.1"] {
+        for ip in [
+            "127.0.0.1",
+            "::1",
+            "0.0.0.0",
+            "::",
+            "169.254.0.1",
+            "fe80::1",
+            "224.0.0.1",
+            "::ffff:127.0.0.1",
+        ] {
             assert_eq!(address(&[], &[ip]), Err(LeftOut::AddressNotAllowed), "{ip}");
         }
         assert_eq!(address(&[], &["not-an-ip"]), Err(LeftOut::NoAddress));

@@ -49,7 +49,8 @@ fn digest(bytes: &[u8]) -> String {
 
 fn is_ours(secret: &Secret, cluster: &Cluster) -> bool {
     let annotation = |name| secret.annotations().get(name).cloned();
-    annotation(CLUSTER) == Some(cluster.name.to_string()) && annotation(DIGEST) == kubeconfig_in(secret).map(digest)
+    annotation(CLUSTER) == Some(cluster.name.to_string())
+        && annotation(DIGEST) == kubeconfig_in(secret).map(digest)
 }
 
 impl Publisher {
@@ -57,12 +58,22 @@ impl Publisher {
         Self { tenants, agents, queue: Queue::new("kubeconfig_publishing") }
     }
 
-    async fn reconcile(&self, cluster: &Cluster, mut nodes: Vec<Arc<Node>>, may_be_stale: bool) -> Result<(), String> {
-        let Some(name) = self.tenants.secret_of(cluster).filter(|_| !nodes.is_empty()) else { return Ok(()) };
+    async fn reconcile(
+        &self,
+        cluster: &Cluster,
+        mut nodes: Vec<Arc<Node>>,
+        may_be_stale: bool,
+    ) -> Result<(), String> {
+        let Some(name) = self.tenants.secret_of(cluster).filter(|_| !nodes.is_empty()) else {
+            return Ok(());
+        };
         let secrets = self.tenants.secrets(&name).await?;
-        let existing = secrets.get_opt(name.name()).await.map_err(|error| management::describe(&error))?;
+        let existing =
+            secrets.get_opt(name.name()).await.map_err(|error| management::describe(&error))?;
         // A discovered cluster's Secret is Cluster API's to make, even while it is absent.
-        if cluster.discovered || existing.as_ref().is_some_and(|it| !may_be_stale || !is_ours(it, cluster)) {
+        if cluster.discovered
+            || existing.as_ref().is_some_and(|it| !may_be_stale || !is_ours(it, cluster))
+        {
             return Ok(());
         }
         // Each node has its own admin.conf, so keep to one.
@@ -77,7 +88,11 @@ impl Publisher {
         let mut secret = existing.unwrap_or_default();
         secret.metadata.name = Some(name.name().to_owned());
         secret.labels_mut().insert("app.kubernetes.io/managed-by".into(), "notafter".into());
-        let ours = [(CLUSTER, cluster.name.to_string()), (NODE, node.name.to_string()), (DIGEST, digest(&bytes))];
+        let ours = [
+            (CLUSTER, cluster.name.to_string()),
+            (NODE, node.name.to_string()),
+            (DIGEST, digest(&bytes)),
+        ];
         secret.annotations_mut().extend(ours.map(|(key, value)| (key.to_owned(), value)));
         secret.annotations_mut().extend(stamp::annotations(Timestamp::now()));
         secret.data.get_or_insert_with(BTreeMap::new).insert("value".into(), ByteString(bytes));
@@ -88,18 +103,35 @@ impl Publisher {
         };
         written.map_err(|error| management::describe(&error))?;
         tracing::info!(cluster = %cluster.name, node = %node.name, secret = %name, "published a kubeconfig");
-        let event = Event::new(&cluster.name, Kind::KubeconfigPublished, reason, json!({"secret": name})).on(&node.name);
-        self.tenants.store.record(ledger::AUTOMATIC, vec![event]).await.map_err(|error| error.to_string())
+        let event =
+            Event::new(&cluster.name, Kind::KubeconfigPublished, reason, json!({"secret": name}))
+                .on(&node.name);
+        self.tenants
+            .store
+            .record(ledger::AUTOMATIC, vec![event])
+            .await
+            .map_err(|error| error.to_string())
     }
 
     /// From the first node that gives one which passes the checks.
-    async fn fetch<'a>(&self, cluster: &Cluster, nodes: &'a [Arc<Node>]) -> Result<(&'a Node, Vec<u8>), String> {
+    async fn fetch<'a>(
+        &self,
+        cluster: &Cluster,
+        nodes: &'a [Arc<Node>],
+    ) -> Result<(&'a Node, Vec<u8>), String> {
         let mut why_not = String::new();
         for node in nodes {
             let fetched = async {
-                let bytes = self.agents.admin_kubeconfig(&cluster.name, node).await.map_err(|it| format!("{}: {}", node.name, it.detail))?;
+                let bytes = self
+                    .agents
+                    .admin_kubeconfig(&cluster.name, node)
+                    .await
+                    .map_err(|it| format!("{}: {}", node.name, it.detail))?;
                 let found = Found { bytes, origin: format!("the node {}", node.name) };
-                self.tenants.admit(cluster, &found, Some(&node.name)).await.map_err(|why| why.to_string())?;
+                self.tenants
+                    .admit(cluster, &found, Some(&node.name))
+                    .await
+                    .map_err(|why| why.to_string())?;
                 Ok(found.bytes)
             };
             match fetched.await {
@@ -117,8 +149,11 @@ impl ClusterJob for Publisher {
         let (mut published_for, mut last_failure) = (None, None);
         while let Some(cluster) = registry.cluster(lease) {
             let nodes = registry.control_plane(lease);
-            let admin = |node: &Arc<Node>| Some(node.observation.as_ref()?.report.finding(Credential::Admin)?.state);
-            let last_cycle_ended = cluster.maintenance.cycles.iter().find_map(|cycle| Some(cycle.end.as_ref()?.at));
+            let admin = |node: &Arc<Node>| {
+                Some(node.observation.as_ref()?.report.finding(Credential::Admin)?.state)
+            };
+            let last_cycle_ended =
+                cluster.maintenance.cycles.iter().find_map(|cycle| Some(cycle.end.as_ref()?.at));
             let hints = Some(Hints { admin: nodes.iter().map(admin).collect(), last_cycle_ended });
             let working = self.queue.add().start();
             match self.reconcile(&cluster, nodes, hints != published_for).await {

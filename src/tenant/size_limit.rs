@@ -12,7 +12,10 @@ use tower::{BoxError, Service};
 const MAX_HELD_BYTES: usize = 32 << 20;
 
 /// A watch is read a line at a time, and anything else whole.
-fn limit_size<B>(response: http::Response<B>, is_watch: bool) -> http::Response<impl Body<Data = Bytes, Error = BoxError> + use<B>>
+fn limit_size<B>(
+    response: http::Response<B>,
+    is_watch: bool,
+) -> http::Response<impl Body<Data = Bytes, Error = BoxError> + use<B>>
 where
     B: Body<Data = Bytes, Error: Into<BoxError>>,
 {
@@ -43,7 +46,10 @@ where
     }
 
     fn call(&mut self, request: http::Request<In>) -> Self::Future {
-        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|it| it == "watch=true"));
+        let is_watch = request
+            .uri()
+            .query()
+            .is_some_and(|query| query.split('&').any(|it| it == "watch=true"));
         let response = self.0.call(request);
         Box::pin(async move { Ok(limit_size(response.await?, is_watch).map(UnsyncBoxBody::new)) })
     }

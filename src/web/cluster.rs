@@ -26,7 +26,11 @@ pub struct Params {
     after: Option<NodeName>,
 }
 
-pub async fn page(State(site): State<Arc<Site>>, Path(name): Path<String>, Query(params): Query<Params>) -> Page {
+pub async fn page(
+    State(site): State<Arc<Site>>,
+    Path(name): Path<String>,
+    Query(params): Query<Params>,
+) -> Page {
     let (name, now): (ClusterName, _) = (name.parse()?, Timestamp::now());
     let views = site.store.counted_clusters(Some(&name)).await?;
     let cluster = site.store.cluster(&name).await?;
@@ -34,20 +38,24 @@ pub async fn page(State(site): State<Arc<Site>>, Path(name): Path<String>, Query
     let overview = site.store.overview(Some(cluster.lease.cluster), now).await?;
     let after = params.after.as_ref().map_or("", NodeName::as_str);
     let nodes = site.store.nodes_after(cluster.lease.cluster, after, NODES_PER_PAGE as i64).await?;
-    Ok(parts::page(name.as_str(), "", html! {
-        h1 { "Cluster " (name) }
-        section { h2 { "What needs attention" } (parts::problems(&problems, PROBLEMS_SHOWN, "Nothing.")) }
-        .columns {
-            section { h2 { "Kubelet-serving CSRs" } (csrs(&cluster, now)) }
-            section { h2 { "Renewal and lock" } (maintenance(&cluster, &site.policy, now)) }
-        }
-        section {
-            h2 { "Nodes" }
-            (timeline::chart(&overview.weeks, site.policy.warning_days))
-            (parts::nodes("Nodes", nodes.iter().map(|node| (&name, node)), false, &site.policy, now))
-            @if let Some(last) = nodes.get(NODES_PER_PAGE - 1) { nav { a href={ "?after=" (last.name) } { "Next nodes" } } }
-        }
-    }))
+    Ok(parts::page(
+        name.as_str(),
+        "",
+        html! {
+            h1 { "Cluster " (name) }
+            section { h2 { "What needs attention" } (parts::problems(&problems, PROBLEMS_SHOWN, "Nothing.")) }
+            .columns {
+                section { h2 { "Kubelet-serving CSRs" } (csrs(&cluster, now)) }
+                section { h2 { "Renewal and lock" } (maintenance(&cluster, &site.policy, now)) }
+            }
+            section {
+                h2 { "Nodes" }
+                (timeline::chart(&overview.weeks, site.policy.warning_days))
+                (parts::nodes("Nodes", nodes.iter().map(|node| (&name, node)), false, &site.policy, now))
+                @if let Some(last) = nodes.get(NODES_PER_PAGE - 1) { nav { a href={ "?after=" (last.name) } { "Next nodes" } } }
+            }
+        },
+    ))
 }
 
 fn csrs(cluster: &Cluster, now: Timestamp) -> Markup {

@@ -46,40 +46,78 @@ impl Row<'_> {
 fn health_of(problem: &Problem) -> Health {
     match (problem.severity, problem.kind) {
         (Severity::Critical, _) => Health::Critical,
-        (_, Kind::CsrUnobserved | Kind::DiscoveryFailed | Kind::NodesLeftOut | Kind::NoNodes) => Health::Unknown,
+        (_, Kind::CsrUnobserved | Kind::DiscoveryFailed | Kind::NodesLeftOut | Kind::NoNodes) => {
+            Health::Unknown
+        }
         _ => Health::Incomplete,
     }
 }
 
 pub async fn overview(State(site): State<Arc<Site>>, Query(params): Query<Params>) -> Page {
     let (store, policy, now) = (&site.store, &site.policy, Timestamp::now());
-    let (clusters, mut overview) = tokio::try_join!(store.clusters(None), store.overview(None, now))?;
+    let (clusters, mut overview) =
+        tokio::try_join!(store.clusters(None), store.overview(None, now))?;
     let row = |view: &'_ ClusterView| {
         let tally = overview.clusters.remove(&view.cluster.lease.cluster).unwrap_or_default();
-        let mut problems = attention::of_cluster(&view.cluster, tally.by_health.values().sum(), policy, now);
-        let identity = tally.first_identity_expiry.and_then(|at| attention::of_identity("an agent's identity", at, now));
-        problems.extend(identity.map(|it| Problem { cluster: Some(view.cluster.name.clone()), ..it }));
-        let health = tally.by_health.keys().copied().chain(problems.iter().map(health_of)).min().unwrap_or(Health::Unknown);
+        let mut problems =
+            attention::of_cluster(&view.cluster, tally.by_health.values().sum(), policy, now);
+        let identity = tally
+            .first_identity_expiry
+            .and_then(|at| attention::of_identity("an agent's identity", at, now));
+        problems
+            .extend(identity.map(|it| Problem { cluster: Some(view.cluster.name.clone()), ..it }));
+        let health = tally
+            .by_health
+            .keys()
+            .copied()
+            .chain(problems.iter().map(health_of))
+            .min()
+            .unwrap_or(Health::Unknown);
         (tally, problems, health)
     };
-    let mut rows: Vec<_> = clusters.iter().map(row).zip(&clusters).map(|((tally, problems, health), view)| Row { view, tally, problems, health }).collect();
+    let mut rows: Vec<_> = clusters
+        .iter()
+        .map(row)
+        .zip(&clusters)
+        .map(|((tally, problems, health), view)| Row { view, tally, problems, health })
+        .collect();
 
     // The first nodes can only be in the first clusters, which saves another pass over them all.
-    let ids = |rows: &[Row]| rows.iter().take(LISTED).map(|row| row.view.cluster.lease.cluster).collect::<Vec<_>>();
+    let ids = |rows: &[Row]| {
+        rows.iter().take(LISTED).map(|row| row.view.cluster.lease.cluster).collect::<Vec<_>>()
+    };
     rows.sort_by_key(|row| row.tally.first_expiry.unwrap_or(i64::MAX));
     let soonest = ids(&rows);
     rows.sort_by_key(|row| (row.tally.unseen == 0, row.health));
-    let blind = if rows.first().is_some_and(|row| row.tally.unseen > 0) { ids(&rows) } else { Vec::new() };
-    let (soonest, blind) = tokio::try_join!(store.first_to_expire(&soonest, LISTED as i64), store.unseen(&blind, now, LISTED as i64))?;
-    let (soonest, blind) = tokio::try_join!(site.named_nodes(&soonest, &clusters), site.named_nodes(&blind, &clusters))?;
+    let blind =
+        if rows.first().is_some_and(|row| row.tally.unseen > 0) { ids(&rows) } else { Vec::new() };
+    let (soonest, blind) = tokio::try_join!(
+        store.first_to_expire(&soonest, LISTED as i64),
+        store.unseen(&blind, now, LISTED as i64)
+    )?;
+    let (soonest, blind) = tokio::try_join!(
+        site.named_nodes(&soonest, &clusters),
+        site.named_nodes(&blind, &clusters)
+    )?;
     rows.sort_by_key(|row| (row.health, Reverse(row.count(row.health)), row.tally.first_expiry));
 
-    let (mut unseen, mut stuck): (Vec<_>, Vec<_>) = rows.iter().flat_map(|row| row.problems.clone()).partition(|it| health_of(it) == Health::Unknown);
-    let of_nodes = |nodes: &[(_, _)]| nodes.iter().flat_map(|(cluster, node)| attention::of_node(cluster, node, policy, now)).collect::<Vec<_>>();
+    let (mut unseen, mut stuck): (Vec<_>, Vec<_>) = rows
+        .iter()
+        .flat_map(|row| row.problems.clone())
+        .partition(|it| health_of(it) == Health::Unknown);
+    let of_nodes = |nodes: &[(&_, _)]| {
+        nodes
+            .iter()
+            .flat_map(|(cluster, node)| attention::of_node(cluster, node, policy, now))
+            .collect::<Vec<_>>()
+    };
     unseen.extend(of_nodes(&blind).into_iter().filter(|it| it.kind == Kind::NotInspected));
     stuck.extend(site.tls.current().problems(now));
-    let mut expiring: Vec<_> = of_nodes(&soonest).into_iter().filter(|it| it.kind == Kind::Expiring).collect();
-    [&mut unseen, &mut stuck, &mut expiring].into_iter().for_each(|it| attention::sort_worst_first(it));
+    let mut expiring: Vec<_> =
+        of_nodes(&soonest).into_iter().filter(|it| it.kind == Kind::Expiring).collect();
+    [&mut unseen, &mut stuck, &mut expiring]
+        .into_iter()
+        .for_each(|it| attention::sort_worst_first(it));
     let total = |health| rows.iter().map(|row| row.count(health)).sum::<u64>();
     let unseen_nodes: u64 = rows.iter().map(|row| row.tally.unseen).sum();
     let tiles = [
@@ -89,27 +127,31 @@ pub async fn overview(State(site): State<Arc<Site>>, Query(params): Query<Params
         (total(Health::Incomplete), Health::Incomplete, "incomplete"),
         (total(Health::Ok), Health::Ok, "ok"),
     ];
-    Ok(parts::page("Fleet", "", html! {
-        h1 { "Fleet" }
-        @if !policy.monitoring { p.notice { "Monitoring is off: nothing is polled, and what is shown goes stale." } }
-        @if clusters.is_empty() { p.notice { "Nothing is watched yet. Add a cluster with " code { "notafter cluster add" } "." } }
-        ul.tiles aria-label="Nodes by health" {
-            @for (count, health, label) in tiles { li.zero[count == 0] { strong { (count) } (badge(health, label)) } }
-        }
-        section {
-            h2 { "What expires next" }
-            (timeline::chart(&overview.weeks, policy.warning_days))
-            .columns {
-                div { (parts::nodes("Nodes that expire first", soonest.iter().map(|(cluster, node)| (*cluster, node)), true, policy, now)) }
-                div { (parts::problems(&expiring, LISTED / 2, "None of these is inside its warning window.")) }
+    Ok(parts::page(
+        "Fleet",
+        "",
+        html! {
+            h1 { "Fleet" }
+            @if !policy.monitoring { p.notice { "Monitoring is off: nothing is polled, and what is shown goes stale." } }
+            @if clusters.is_empty() { p.notice { "Nothing is watched yet. Add a cluster with " code { "notafter cluster add" } "." } }
+            ul.tiles aria-label="Nodes by health" {
+                @for (count, health, label) in tiles { li.zero[count == 0] { strong { (count) } (badge(health, label)) } }
             }
-        }
-        .columns {
-            section { h2 { "What can't be seen" } (parts::problems(&unseen, LISTED, "Every joined node and every watched CSR list has been seen lately.")) }
-            section { h2 { "What is stuck" } (parts::problems(&stuck, LISTED, "No renewal, rotation, lock or CSR is known to be stuck.")) }
-        }
-        section { h2 { "Clusters, worst first" } (cluster_table(&rows, params.page, now)) }
-    }))
+            section {
+                h2 { "What expires next" }
+                (timeline::chart(&overview.weeks, policy.warning_days))
+                .columns {
+                    div { (parts::nodes("Nodes that expire first", soonest.iter().map(|(cluster, node)| (*cluster, node)), true, policy, now)) }
+                    div { (parts::problems(&expiring, LISTED / 2, "None of these is inside its warning window.")) }
+                }
+            }
+            .columns {
+                section { h2 { "What can't be seen" } (parts::problems(&unseen, LISTED, "Every joined node and every watched CSR list has been seen lately.")) }
+                section { h2 { "What is stuck" } (parts::problems(&stuck, LISTED, "No renewal, rotation, lock or CSR is known to be stuck.")) }
+            }
+            section { h2 { "Clusters, worst first" } (cluster_table(&rows, params.page, now)) }
+        },
+    ))
 }
 
 fn cluster_table(rows: &[Row], page: usize, now: Timestamp) -> Markup {
@@ -143,23 +185,39 @@ pub async fn search(State(site): State<Arc<Site>>, Query(params): Query<Params>)
     let query = text::clean(&params.q).trim().to_lowercase();
     let clusters = site.store.clusters(None).await?;
     // As the command line names a node.
-    let (in_cluster, node) = query.split_once('/').map_or((None, &*query), |(cluster, node)| (Some(cluster), node));
-    let within = in_cluster.map(|name| clusters.iter().find(|it| it.cluster.name.as_str() == name).map_or(0, |it| it.cluster.lease.cluster));
-    let nodes = site.named_nodes(&site.store.search(node, within, FOUND as i64).await?, &clusters).await?;
-    let matching: Vec<_> = clusters.iter().map(|it| &it.cluster.name).filter(|name| name.as_str().contains(&query)).take(FOUND).collect();
-    Ok(parts::page("Search", &query, html! {
-        h1 { "Search for “" (query) "”" }
-        section {
-            h2 { "Clusters" }
-            @if matching.is_empty() { p.quiet { "No cluster matches." } }
-            ul { @for name in &matching { li { (cluster_link(name)) } } }
-        }
-        section {
-            h2 { "Nodes" }
-            @if nodes.is_empty() { p.quiet { "No node matches." } } @else {
-                (parts::nodes("Nodes", nodes.iter().map(|(cluster, node)| (*cluster, node)), true, &site.policy, Timestamp::now()))
+    let (in_cluster, node) =
+        query.split_once('/').map_or((None, &*query), |(cluster, node)| (Some(cluster), node));
+    let within = in_cluster.map(|name| {
+        clusters
+            .iter()
+            .find(|it| it.cluster.name.as_str() == name)
+            .map_or(0, |it| it.cluster.lease.cluster)
+    });
+    let nodes =
+        site.named_nodes(&site.store.search(node, within, FOUND as i64).await?, &clusters).await?;
+    let matching: Vec<_> = clusters
+        .iter()
+        .map(|it| &it.cluster.name)
+        .filter(|name| name.as_str().contains(&query))
+        .take(FOUND)
+        .collect();
+    Ok(parts::page(
+        "Search",
+        &query,
+        html! {
+            h1 { "Search for “" (query) "”" }
+            section {
+                h2 { "Clusters" }
+                @if matching.is_empty() { p.quiet { "No cluster matches." } }
+                ul { @for name in &matching { li { (cluster_link(name)) } } }
             }
-        }
-        @if nodes.len().max(matching.len()) == FOUND { p.quiet { "Only the first " (FOUND) " are shown." } }
-    }))
+            section {
+                h2 { "Nodes" }
+                @if nodes.is_empty() { p.quiet { "No node matches." } } @else {
+                    (parts::nodes("Nodes", nodes.iter().map(|(cluster, node)| (*cluster, node)), true, &site.policy, Timestamp::now()))
+                }
+            }
+            @if nodes.len().max(matching.len()) == FOUND { p.quiet { "Only the first " (FOUND) " are shown." } }
+        },
+    ))
 }

@@ -102,7 +102,13 @@ pub fn problems(problems: &[Problem], limit: usize, none: &str) -> Markup {
     }
 }
 
-pub fn nodes<'a>(name: &str, nodes: impl Iterator<Item = (&'a ClusterName, &'a Node)>, qualified: bool, policy: &Policy, now: Timestamp) -> Markup {
+pub fn nodes<'a>(
+    name: &str,
+    nodes: impl Iterator<Item = (&'a ClusterName, &'a Node)>,
+    qualified: bool,
+    policy: &Policy,
+    now: Timestamp,
+) -> Markup {
     let rows = html! {
         @for (cluster, node) in nodes {
             @let health = attention::health(node, policy, now);
@@ -121,9 +127,17 @@ pub fn nodes<'a>(name: &str, nodes: impl Iterator<Item = (&'a ClusterName, &'a N
 
 impl Site {
     /// These nodes in this order, each with its cluster's name.
-    pub(super) async fn named_nodes<'a>(&self, ids: &[NodeId], clusters: &'a [ClusterView]) -> Result<Vec<(&'a ClusterName, Node)>, Failure> {
-        let names: HashMap<ClusterId, _> = clusters.iter().map(|it| (it.cluster.lease.cluster, &it.cluster.name)).collect();
+    pub(super) async fn named_nodes<'a>(
+        &self,
+        ids: &[NodeId],
+        clusters: &'a [ClusterView],
+    ) -> Result<Vec<(&'a ClusterName, Node)>, Failure> {
+        let names: HashMap<ClusterId, _> =
+            clusters.iter().map(|it| (it.cluster.lease.cluster, &it.cluster.name)).collect();
         let nodes = self.store.nodes_by_id(ids).await?;
-        Ok(nodes.into_iter().filter_map(|(cluster, node)| Some((*names.get(&cluster)?, node))).collect())
+        Ok(nodes
+            .into_iter()
+            .filter_map(|(cluster, node)| Some((*names.get(&cluster)?, node)))
+            .collect())
     }
 }

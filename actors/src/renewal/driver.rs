@@ -57,7 +57,8 @@ impl Driver {
     /// Takes one action. Says whether it changed the stored cluster.
     pub(crate) async fn turn(&self, cluster: &Cluster, registry: &Registry) -> bool {
         let nodes = registry.control_plane(cluster.lease);
-        let nodes: Vec<Peer> = nodes.iter().map(|it| (it.name.clone(), it.address.clone())).collect();
+        let nodes: Vec<Peer> =
+            nodes.iter().map(|it| (it.name.clone(), it.address.clone())).collect();
         let stored = match cluster.maintenance.active_cycle() {
             None => self.begin(cluster, &nodes).await,
             Some(cycle) => {
@@ -105,7 +106,8 @@ impl Driver {
                 Ok(Progress::Ended { reason, detail: String::new() })
             }
             (_, Some(_), None) => {
-                let gate = if cycle.request.rescue { Ok(()) } else { self.gate(cluster, nodes).await };
+                let gate =
+                    if cycle.request.rescue { Ok(()) } else { self.gate(cluster, nodes).await };
                 let expires_at = self.clock.now() + STEP_TIME;
                 gate.map(|()| Progress::StepStarted { index, expires_at })
             }

@@ -37,8 +37,8 @@ fn expires_in(world: &World, node: i64, days: u32) {
 async fn nodes_that_are_due_or_owe_a_restart_go_one_at_a_time() {
     let world = World::new(3);
     for (node, days) in [(1, 29), (2, 31), (3, 300)] {
-expires_in(&world, node, days);
-}
+        expires_in(&world, node, days);
+    }
     world.machine(3, |it| it.restart_owed = true);
     world.request(Request::default());
     world.start(POLICY).await;
@@ -59,7 +59,10 @@ async fn a_gate_stops_the_cycle_before_the_next_node() {
         (etcd(3, 2, 0), "n3: etcd can't lose a member"),
         (etcd(3, 1, 0), "n3: etcd has no quorum"),
         (etcd(3, 3, 1), "n3: etcd has a learner"),
-        (Health { failing: vec![(Component::Scheduler, "503".into())], etcd: None }, "n3: kube-sch"),
+        (
+            Health { failing: vec![(Component::Scheduler, "503".into())], etcd: None },
+            "n3: kube-sch",
+        ),
     ] {
         let world = World::new(3);
         world.request(Request::default());
@@ -71,7 +74,10 @@ async fn a_gate_stops_the_cycle_before_the_next_node() {
         assert_eq!(ending(&world), (Some(Reason::GateFailed), false));
         assert!(stored(&world).cycles[0].end.as_ref().unwrap().detail.starts_with(why));
     }
-    assert_eq!([etcd(1, 1, 0), etcd(3, 3, 0), etcd(5, 4, 0)].map(|it| it.gate()), [Ok(()), Ok(()), Ok(())]);
+    assert_eq!(
+        [etcd(1, 1, 0), etcd(3, 3, 0), etcd(5, 4, 0)].map(|it| it.gate()),
+        [Ok(()), Ok(()), Ok(())]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -101,7 +107,9 @@ async fn a_controller_restarted_at_any_moment_starts_no_second_operation() {
 #[tokio::test(start_paused = true)]
 async fn an_agent_that_goes_silent_leaves_the_cluster_locked() {
     let world = World::new(3);
-    world.change(|data| data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now()));
+    world.change(|data| {
+        data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now())
+    });
     world.start(POLICY).await;
     sleep(HOUR * 12 + OPERATION_TIME / 2).await;
     world.machine(1, |it| it.agent = Agent::Down);
@@ -115,7 +123,9 @@ async fn an_agent_that_goes_silent_leaves_the_cluster_locked() {
 async fn a_confirmed_failure_frees_the_lock_and_is_retried_twice() {
     let world = World::new(1);
     world.machine(1, |it| it.agent = Agent::FailsOperations);
-    world.change(|data| data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now()));
+    world.change(|data| {
+        data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now())
+    });
     world.start(POLICY).await;
     sleep(HOUR * 24).await;
     let data = &world.data.lock().operations.clone();

@@ -45,7 +45,8 @@ impl<K: Key> Children<K> {
 
     /// Running, or waiting to be restarted.
     pub fn contains(&self, key: K) -> bool {
-        self.running.contains_key(&key) || self.failed.get(&key).is_some_and(|it| it.restart.is_some())
+        self.running.contains_key(&key)
+            || self.failed.get(&key).is_some_and(|it| it.restart.is_some())
     }
 
     pub async fn start<A: Actor>(
@@ -95,7 +96,12 @@ impl<K: Key> Children<K> {
             _ => FIRST_DELAY,
         };
         let cause = crate::text::clean(&cause);
-        tracing::error!(actor = key.kind(), cause, ?delay, "an actor stopped and will be restarted");
+        tracing::error!(
+            actor = key.kind(),
+            cause,
+            ?delay,
+            "an actor stopped and will be restarted"
+        );
         counter!(RESTARTS, "actor" => key.kind()).increment(1);
         let timer = Task::reply(parent, async move {
             sleep(delay).await;

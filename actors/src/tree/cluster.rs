@@ -60,7 +60,11 @@ pub struct State {
 }
 
 impl State {
-    async fn sync(&mut self, child: Child, myself: &ActorRef<Message>) -> Result<(), ActorProcessingErr> {
+    async fn sync(
+        &mut self,
+        child: Child,
+        myself: &ActorRef<Message>,
+    ) -> Result<(), ActorProcessingErr> {
         let (shared, lease, parent) = (self.shared.clone(), self.lease, myself.get_cell());
         match child {
             Child::Node(id) => {
@@ -87,12 +91,17 @@ impl State {
     fn advance(&mut self, myself: &ActorRef<Message>) {
         let Some(cluster) = self.shared.registry.cluster(self.lease) else { return };
         let next = [self.advance_csrs(&cluster, myself), self.advance_renewal(&cluster, myself)];
-        self.timer = next.into_iter().flatten().min().map(|due| {
-            Task::reply(myself, self.shared.sleep_until(due).map(|()| Message::Due))
-        });
+        self.timer =
+            next.into_iter().flatten().min().map(|due| {
+                Task::reply(myself, self.shared.sleep_until(due).map(|()| Message::Due))
+            });
     }
 
-    fn advance_csrs(&mut self, cluster: &Arc<Cluster>, myself: &ActorRef<Message>) -> Option<Timestamp> {
+    fn advance_csrs(
+        &mut self,
+        cluster: &Arc<Cluster>,
+        myself: &ActorRef<Message>,
+    ) -> Option<Timestamp> {
         let now = self.shared.now();
         if !self.shared.ports.policy.monitoring || !cluster.csr_enabled {
             self.csr_read = None;
@@ -110,8 +119,13 @@ impl State {
         None
     }
 
-    fn advance_renewal(&mut self, cluster: &Arc<Cluster>, myself: &ActorRef<Message>) -> Option<Timestamp> {
-        let due = self.shared.ports.renewal.next_turn(cluster).filter(|_| self.renewal_turn.is_none())?;
+    fn advance_renewal(
+        &mut self,
+        cluster: &Arc<Cluster>,
+        myself: &ActorRef<Message>,
+    ) -> Option<Timestamp> {
+        let due =
+            self.shared.ports.renewal.next_turn(cluster).filter(|_| self.renewal_turn.is_none())?;
         if due > self.shared.now() {
             return Some(due);
         }
@@ -122,7 +136,9 @@ impl State {
                 // The next turn must see what this one stored.
                 shared.ports.fleet_changed.notify_one();
                 let stored = || shared.registry.cluster(cluster.lease);
-                let _ = loaded.wait_for(|_| stored().is_none_or(|it| it.maintenance != cluster.maintenance)).await;
+                let _ = loaded
+                    .wait_for(|_| stored().is_none_or(|it| it.maintenance != cluster.maintenance))
+                    .await;
             }
             Message::RenewalTurnEnded
         }));
@@ -159,7 +175,16 @@ impl Actor for ClusterActor {
         let csr = shared.registry.cluster(lease).map(|it| it.csr.clone()).unwrap_or_default();
         let csr_due = csr.snapshot.map_or(shared.now(), |it| it.observed_at + POLL_INTERVAL);
         let children = Children::default();
-        Ok(State { shared, lease, children, csr, csr_due, csr_read: None, renewal_turn: None, timer: None })
+        Ok(State {
+            shared,
+            lease,
+            children,
+            csr,
+            csr_due,
+            csr_read: None,
+            renewal_turn: None,
+            timer: None,
+        })
     }
 
     async fn handle(
@@ -172,7 +197,9 @@ impl Actor for ClusterActor {
         match message {
             Message::Started => {
                 changed.extend(state.shared.ports.cluster_jobs.iter().map(|it| Child::Job(it.0)));
-                changed.extend(state.shared.registry.node_ids(state.lease).into_iter().map(Child::Node));
+                changed.extend(
+                    state.shared.registry.node_ids(state.lease).into_iter().map(Child::Node),
+                );
             }
             Message::Changed(nodes) => changed.extend(nodes.into_iter().map(Child::Node)),
             Message::Restart(child) => {
@@ -181,7 +208,9 @@ impl Actor for ClusterActor {
             }
             Message::CsrsRead(read, served) => {
                 state.csr_read = None;
-                if let Some(next) = state.csr.after(read, served, fastrand::bool(), state.shared.now()) {
+                if let Some(next) =
+                    state.csr.after(read, served, fastrand::bool(), state.shared.now())
+                {
                     state.csr = next.clone();
                     state.shared.outbox.put(Write::Csr(state.lease, next));
                 }

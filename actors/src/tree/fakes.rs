@@ -39,7 +39,12 @@ pub const OPERATION_TIME: Duration = Duration::from_secs(60);
 
 pub fn report(not_after: i64) -> Report {
     let state = State::Available(Certificate { not_after, sha256: Fingerprint([7; 32]) });
-    let finding = Finding { credential: Credential::Apiserver, required: true, state, restart_pending: false };
+    let finding = Finding {
+        credential: Credential::Apiserver,
+        required: true,
+        state,
+        restart_pending: false,
+    };
     Report { findings: vec![finding], ..Report::default() }
 }
 
@@ -133,7 +138,13 @@ impl World {
 
     pub async fn start(self: &Arc<Self>, policy: Policy) -> Tree {
         let (clock, world) = (self.clock.clone(), || self.clone());
-        let renewal = Driver { policy, agents: world(), store: world(), clock: clock.clone(), tracer: world() };
+        let renewal = Driver {
+            policy,
+            agents: world(),
+            store: world(),
+            clock: clock.clone(),
+            tracer: world(),
+        };
         let ports = Ports {
             policy,
             clock,
@@ -171,7 +182,11 @@ impl World {
     }
 
     fn reachable(&self) -> Result<(), StoreError> {
-        if self.data.lock().database_down { Err(StoreError::Unavailable("down".into())) } else { Ok(()) }
+        if self.data.lock().database_down {
+            Err(StoreError::Unavailable("down".into()))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -194,7 +209,10 @@ impl Store for World {
     async fn commit(&self, writes: &[Write]) -> Result<Vec<bool>, StoreError> {
         self.reachable()?;
         let mut data = self.data.lock();
-        if writes.iter().any(|it| matches!(it, Write::Node(it) if Some(it.node) == data.poisoned_node)) {
+        if writes
+            .iter()
+            .any(|it| matches!(it, Write::Node(it) if Some(it.node) == data.poisoned_node))
+        {
             return Err(StoreError::BadData("poison".into()));
         }
         let store = |write: &Write| match write.clone() {
@@ -230,7 +248,10 @@ impl Inspector for World {
                 Err(FailureKind::Timeout)
             }
         };
-        Outcome { result: result.map_err(|kind| Failure::new(kind, "")), agent_identity_expiry: None }
+        Outcome {
+            result: result.map_err(|kind| Failure::new(kind, "")),
+            agent_identity_expiry: None,
+        }
     }
 }
 
@@ -252,14 +273,23 @@ impl Tracer for World {
 #[async_trait]
 impl Agents for World {
     async fn survey(&self, _: &ClusterName, node: &Peer) -> Result<Survey, Obstacle> {
-        Ok(self.peer(node.0.as_str(), |it| Survey { report: report(it.not_after), restart_owed: it.restart_owed }))
+        Ok(self.peer(node.0.as_str(), |it| Survey {
+            report: report(it.not_after),
+            restart_owed: it.restart_owed,
+        }))
     }
 
     async fn health(&self, _: &ClusterName, node: &Peer) -> Result<Health, Obstacle> {
         Ok(self.peer(node.0.as_str(), |machine| machine.health.clone()))
     }
 
-    async fn operate(&self, _: &ClusterName, step: &Step, id: &str, _: Timestamp) -> Result<Operation, String> {
+    async fn operate(
+        &self,
+        _: &ClusterName,
+        step: &Step,
+        id: &str,
+        _: Timestamp,
+    ) -> Result<Operation, String> {
         let agent = self.peer(step.node.as_str(), |machine| machine.agent);
         if agent == Agent::Down {
             return Err("connection refused".into());
@@ -267,7 +297,9 @@ impl Agents for World {
         let operations = &mut self.data.lock().operations;
         Ok(match operations.iter().find(|it| it.0 == id) {
             Some(it) if it.2.elapsed() < OPERATION_TIME => Operation::Running,
-            Some(_) if agent == Agent::FailsOperations => Operation::Failed("kubeadm failed".into()),
+            Some(_) if agent == Agent::FailsOperations => {
+                Operation::Failed("kubeadm failed".into())
+            }
             Some(_) => Operation::Succeeded { skipped: Vec::new() },
             None => {
                 operations.push((id.to_owned(), step.clone(), Instant::now()));

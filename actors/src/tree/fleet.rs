@@ -49,7 +49,8 @@ impl State {
         let leader = shared.registry.summary().is_some_and(|summary| summary.leader);
         let leader_jobs = shared.ports.leader_jobs.iter().filter(|_| leader);
         let jobs: Vec<_> = shared.ports.jobs.iter().chain(leader_jobs).collect();
-        let mut wanted: HashSet<_> = shared.registry.leases().into_iter().map(Child::Cluster).collect();
+        let mut wanted: HashSet<_> =
+            shared.registry.leases().into_iter().map(Child::Cluster).collect();
         wanted.extend(jobs.iter().map(|(name, _)| Child::Job(name)));
         wanted.insert(Child::Persistence);
 

@@ -45,7 +45,9 @@ impl State {
     /// The one path for a start, a change, a timer and a finished attempt.
     fn advance(&mut self, myself: &ActorRef<Message>) {
         let Some(node) = self.shared.registry.node(self.lease, self.id) else { return };
-        if std::mem::replace(&mut self.target_revision, node.target_revision) != node.target_revision {
+        if std::mem::replace(&mut self.target_revision, node.target_revision)
+            != node.target_revision
+        {
             // What the old address or role would say is of no use.
             self.inspecting = false;
             self.last = node.attempt.clone().filter(|it| it.served >= node.target_revision);
@@ -99,14 +101,16 @@ async fn inspect(shared: Arc<Shared>, lease: Lease, id: NodeId) -> Message {
 
 /// Reads the node only now that it has a slot, so that it serves every request made meanwhile.
 async fn attempt(shared: &Shared, lease: Lease, id: NodeId) -> Message {
-    let (Some(cluster), Some(node)) = (shared.registry.cluster(lease), shared.registry.node(lease, id))
+    let (Some(cluster), Some(node)) =
+        (shared.registry.cluster(lease), shared.registry.node(lease, id))
     else {
         // It has been removed, and this actor is about to be stopped.
         return Message::Changed;
     };
     let span = tracing::info_span!("inspection", cluster = %cluster.name, node = %node.name, trace_id = Empty);
     let traceparent = shared.ports.tracer.resume(&span, node.traceparent.as_deref());
-    let outcome = shared.ports.inspector.inspect(&cluster.name, &node).instrument(span.clone()).await;
+    let outcome =
+        shared.ports.inspector.inspect(&cluster.name, &node).instrument(span.clone()).await;
     let failed_before = node.attempt.as_ref().and_then(|it| Some(it.failure.as_ref()?.kind));
     span.in_scope(|| match &outcome.result {
         Err(failure) if failed_before != Some(failure.kind) => {
@@ -128,8 +132,15 @@ impl Actor for NodeActor {
         myself: ActorRef<Message>,
         (shared, lease, id): Self::Arguments,
     ) -> Result<State, ActorProcessingErr> {
-        let mut state =
-            State { shared, lease, id, target_revision: -1, last: None, inspecting: false, task: None };
+        let mut state = State {
+            shared,
+            lease,
+            id,
+            target_revision: -1,
+            last: None,
+            inspecting: false,
+            task: None,
+        };
         state.advance(&myself);
         Ok(state)
     }

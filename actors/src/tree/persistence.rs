@@ -76,7 +76,8 @@ impl Actor for Persistence {
             _ => {}
         }
 
-        let (shared, next_pull, next_flush) = (state.shared.clone(), state.next_pull, state.next_flush);
+        let (shared, next_pull, next_flush) =
+            (state.shared.clone(), state.next_pull, state.next_flush);
         state.wake = Some(Task::reply(&myself, async move {
             let filled = async {
                 sleep_until(next_flush).await;

@@ -127,7 +127,8 @@ async fn a_result_that_cannot_be_stored_stalls_no_other() {
     world.data.lock().poisoned_node = Some(7);
     let tree = world.start(POLICY).await;
     sleep(SECOND).await;
-    let unstored = (1..=20).filter(|id| tree.registry().node(LEASE, *id).unwrap().attempt.is_none());
+    let unstored =
+        (1..=20).filter(|id| tree.registry().node(LEASE, *id).unwrap().attempt.is_none());
     assert_eq!(unstored.collect::<Vec<_>>(), [7]);
 }
 
@@ -141,7 +142,8 @@ async fn with_monitoring_off_nothing_is_polled_and_what_is_stored_goes_stale() {
 
     let off = Policy { monitoring: false, ..POLICY };
     let tree = world.start(off).await;
-    let health = || attention::health(&tree.registry().node(LEASE, 1).unwrap(), &off, world.clock.now());
+    let health =
+        || attention::health(&tree.registry().node(LEASE, 1).unwrap(), &off, world.clock.now());
     sleep(MINUTE * 179).await;
     assert_eq!(health(), Health::Ok);
     sleep(MINUTE * 2).await;

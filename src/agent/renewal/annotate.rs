@@ -12,9 +12,15 @@ const ANNOTATION: &str = "notafter.io/restarted-by";
 pub fn annotate(manifest: &str, operation: &str) -> anyhow::Result<String> {
     let parse = |text: &str| input::parse::<Value>("the manifest", text);
     let mut wanted = parse(manifest)?;
-    let metadata = wanted.get_mut("metadata").filter(|it| it.is_object()).context("the manifest has no metadata")?;
+    let metadata = wanted
+        .get_mut("metadata")
+        .filter(|it| it.is_object())
+        .context("the manifest has no metadata")?;
     let annotations = &mut metadata["annotations"];
-    ensure!(annotations.is_object() || annotations.is_null(), "the manifest's annotations are not a map");
+    ensure!(
+        annotations.is_object() || annotations.is_null(),
+        "the manifest's annotations are not a map"
+    );
     annotations[ANNOTATION] = operation.into();
     match edit(manifest, operation) {
         Some(edited) if parse(&edited).as_ref() == Ok(&wanted) => Ok(edited),
@@ -28,12 +34,16 @@ fn edit(manifest: &str, operation: &str) -> Option<String> {
     let mut lines: Vec<_> = manifest.split_inclusive('\n').filter(|line| !ours(line)).collect();
     let metadata = lines.iter().position(|line| line.trim_end() == "metadata:")?;
     let step = indent(lines.get(metadata + 1)?);
-    let mut block = lines.iter().enumerate().skip(metadata + 1).take_while(|(_, line)| indent(line) > 0);
+    let mut block =
+        lines.iter().enumerate().skip(metadata + 1).take_while(|(_, line)| indent(line) > 0);
     let existing = block.find(|(_, line)| indent(line) == step && line.trim() == "annotations:");
     let newline = if manifest.contains("\r\n") { "\r\n" } else { "\n" };
     let entry = |depth: usize| format!("{:depth$}{ANNOTATION}: \"{operation}\"{newline}", "");
     let (after, added) = match existing {
-        Some((at, _)) => (at, entry(Some(indent(lines.get(at + 1)?)).filter(|it| *it > step).unwrap_or(2 * step))),
+        Some((at, _)) => (
+            at,
+            entry(Some(indent(lines.get(at + 1)?)).filter(|it| *it > step).unwrap_or(2 * step)),
+        ),
         None => (metadata, format!("{:step$}annotations:{newline}{}", "", entry(2 * step))),
     };
     lines.insert(after + 1, &added);
@@ -48,13 +58,19 @@ mod tests {
     fn only_the_annotation_changes() {
         let plain = "# ours\nmetadata:\n  name: etcd # keep\nspec:\n  mode: 0644\n";
         let once = annotate(plain, "1").unwrap();
-        assert_eq!(once, plain.replace("a:\n", "a:\n  annotations:\n    notafter.io/restarted-by: \"1\"\n"));
+        assert_eq!(
+            once,
+            plain.replace("a:\n", "a:\n  annotations:\n    notafter.io/restarted-by: \"1\"\n")
+        );
         assert_eq!(annotate(&once, "2").unwrap(), once.replace("\"1\"", "\"2\""));
 
         let windows = "metadata:\r\n    annotations:\r\n      a: b\r\n";
         assert!(annotate(windows, "1").unwrap().ends_with("by: \"1\"\r\n      a: b\r\n"));
         let flow: Value = annotate("{metadata: {name: etcd}}", "1").unwrap().parse().unwrap();
-        assert_eq!(flow, serde_json::json!({"metadata": {"name": "etcd", "annotations": {ANNOTATION: "1"}}}));
+        assert_eq!(
+            flow,
+            serde_json::json!({"metadata": {"name": "etcd", "annotations": {ANNOTATION: "1"}}})
+        );
         assert!(annotate("metadata: 3", "1").is_err());
     }
 }

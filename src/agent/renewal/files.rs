@@ -16,7 +16,12 @@ pub fn key_of(certificate: &str) -> String {
 }
 
 /// Writes `scratch`, with the mode and owner of `like`, and renames it over `path`.
-pub fn replace(path: &Path, scratch: &Path, content: &[u8], like: Option<&Metadata>) -> anyhow::Result<()> {
+pub fn replace(
+    path: &Path,
+    scratch: &Path,
+    content: &[u8],
+    like: Option<&Metadata>,
+) -> anyhow::Result<()> {
     let write = || {
         let _ = fs::remove_file(scratch);
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(scratch)?;
@@ -29,7 +34,9 @@ pub fn replace(path: &Path, scratch: &Path, content: &[u8], like: Option<&Metada
         fs::rename(scratch, path)?;
         path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())
     };
-    write().inspect_err(|_| drop(fs::remove_file(scratch))).with_context(|| format!("cannot write {}", path.display()))
+    write()
+        .inspect_err(|_| drop(fs::remove_file(scratch)))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The time of the last write comes along, since it tells whether a restart is pending.
@@ -52,7 +59,8 @@ pub fn restore(root: &Root, paths: &[String], backup: &Path) -> anyhow::Result<(
     for path in paths {
         let (dir, name) = path.rsplit_once('/').unwrap_or_default();
         let to = root.locate(path).or_else(|_| root.locate(dir).map(|dir| dir.join(name)))?;
-        copy(&backup.join(path.trim_start_matches('/')), &to).with_context(|| format!("cannot restore {path}"))?;
+        copy(&backup.join(path.trim_start_matches('/')), &to)
+            .with_context(|| format!("cannot restore {path}"))?;
     }
     Ok(())
 }

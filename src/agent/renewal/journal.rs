@@ -42,9 +42,15 @@ pub struct Record {
 pub enum Phase {
     BackingUp,
     /// The files may be anything between old and new. The backup is whole.
-    Renewing { before: Report, files: Vec<String> },
+    Renewing {
+        before: Report,
+        files: Vec<String>,
+    },
     /// `old` is set before the manifest is touched.
-    Restarting { component: Component, old: Option<Vec<processes::Identity>> },
+    Restarting {
+        component: Component,
+        old: Option<Vec<processes::Identity>>,
+    },
     Succeeded,
     Failed(String),
 }
@@ -78,11 +84,16 @@ impl Journal {
     /// Waits for any other agent on this root, and any kubeadm that one started, to end.
     pub async fn open(root: &Root) -> anyhow::Result<Self> {
         let mut inside = String::new();
-        for (name, mode) in [("var", 0o755), ("lib", 0o755), ("notafter", 0o700), ("renewal", 0o700)] {
+        for (name, mode) in
+            [("var", 0o755), ("lib", 0o755), ("notafter", 0o700), ("renewal", 0o700)]
+        {
             let parent = root.locate(&inside)?;
             inside = format!("{inside}/{name}");
             if !root.exists(&inside) {
-                fs::DirBuilder::new().mode(mode).create(parent.join(name)).with_context(|| format!("cannot create {inside}"))?;
+                fs::DirBuilder::new()
+                    .mode(mode)
+                    .create(parent.join(name))
+                    .with_context(|| format!("cannot create {inside}"))?;
             }
         }
         let dir = root.locate(&inside)?;
@@ -109,12 +120,19 @@ impl Journal {
     }
 
     fn operations(&self) -> anyhow::Result<impl Iterator<Item = PathBuf>> {
-        Ok(fs::read_dir(&self.dir)?.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()))
+        Ok(fs::read_dir(&self.dir)?
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| path.is_dir()))
     }
 
     pub fn unfinished(&self) -> anyhow::Result<Option<Record>> {
         let records = self.operations()?.map(|dir| read::<Record>(&dir.join("operation.json")));
-        Ok(records.collect::<anyhow::Result<Vec<_>>>()?.into_iter().flatten().find(|it| !it.has_ended()))
+        Ok(records
+            .collect::<anyhow::Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .find(|it| !it.has_ended()))
     }
 
     pub fn backup_dir(&self, id: &str) -> PathBuf {
@@ -123,9 +141,14 @@ impl Journal {
 
     pub fn prune_backups(&self) -> anyhow::Result<()> {
         let dated = |dir: PathBuf| Some((dir.metadata().ok()?.modified().ok()?, dir));
-        let mut backups: Vec<_> = self.operations()?.filter_map(|dir| dated(dir.join("backup"))).collect();
+        let mut backups: Vec<_> =
+            self.operations()?.filter_map(|dir| dated(dir.join("backup"))).collect();
         backups.sort();
-        Ok(backups.iter().rev().skip(BACKUPS_KEPT).try_for_each(|(_, dir)| fs::remove_dir_all(dir))?)
+        Ok(backups
+            .iter()
+            .rev()
+            .skip(BACKUPS_KEPT)
+            .try_for_each(|(_, dir)| fs::remove_dir_all(dir))?)
     }
 
     pub fn owed(&self) -> anyhow::Result<Vec<Component>> {

@@ -32,15 +32,22 @@ const POLL: Duration = Duration::from_millis(250);
 pub async fn carry_out(renewer: Arc<Renewer>, mut record: Record) -> anyhow::Result<()> {
     while !record.has_ended() {
         let next = match record.phase.clone() {
-            Phase::Renewing { before, files } => renewer.renew_or_restore(&record, &before, &files).await?,
-            Phase::Restarting { component, old } => renewer.restart(&mut record, component, old).await,
+            Phase::Renewing { before, files } => {
+                renewer.renew_or_restore(&record, &before, &files).await?
+            }
+            Phase::Restarting { component, old } => {
+                renewer.restart(&mut record, component, old).await
+            }
             _ => renewer.back_up(&record),
         };
-        record.phase = next.unwrap_or_else(|error| Phase::Failed(text::clean(&format!("{error:#}"))));
+        record.phase =
+            next.unwrap_or_else(|error| Phase::Failed(text::clean(&format!("{error:#}"))));
         renewer.journal.save(&record)?;
         match &record.phase {
             Phase::Renewing { .. } => tracing::info!("renewing the certificates"),
-            Phase::Restarting { component, old: Some(_) } => tracing::info!("restarting {component}"),
+            Phase::Restarting { component, old: Some(_) } => {
+                tracing::info!("restarting {component}")
+            }
             Phase::Failed(error) => tracing::error!(error, "the renewal failed"),
             Phase::Succeeded => tracing::info!("the renewal succeeded"),
             _ => {}
@@ -58,9 +65,11 @@ impl Renewer {
     fn back_up(&self, record: &Record) -> anyhow::Result<Phase> {
         ensure_unexpired(record)?;
         self.survey()?;
-        let node::Inspection { report: before, paths, .. } = node::inspect(&self.root, Some(Role::ControlPlane), None);
+        let node::Inspection { report: before, paths, .. } =
+            node::inspect(&self.root, Some(Role::ControlPlane), None);
         let ours = before.findings.iter().zip(paths).filter(|(it, path)| {
-            (it.credential.is_ca() || it.credential.is_renewable()) && path.starts_with("/etc/kubernetes/")
+            (it.credential.is_ca() || it.credential.is_renewable())
+                && path.starts_with("/etc/kubernetes/")
         });
         let with_keys = ours.flat_map(|(_, path)| [files::key_of(&path), path]);
         let files: Vec<_> = with_keys.filter(|path| self.root.exists(path)).collect();
@@ -70,7 +79,12 @@ impl Renewer {
     }
 
     /// The outer error is for a backup that could not be put back.
-    async fn renew_or_restore(&self, record: &Record, before: &Report, paths: &[String]) -> anyhow::Result<anyhow::Result<Phase>> {
+    async fn renew_or_restore(
+        &self,
+        record: &Record,
+        before: &Report,
+        paths: &[String],
+    ) -> anyhow::Result<anyhow::Result<Phase>> {
         let restore = || files::restore(&self.root, paths, &self.journal.backup_dir(&record.id));
         // An earlier try may have been cut short in the middle of a file.
         let started = self.journal.backup_dir(&record.id).join("kubeadm-started");
@@ -109,9 +123,17 @@ impl Renewer {
                 command.arg("--rootfs").arg(self.root.path());
             }
             // With the lock as its input, a kubeadm that outlives us holds off our successor.
-            command.stdin(self.journal.lock.try_clone()?).stdout(Stdio::null()).stderr(Stdio::piped());
-            let child = command.kill_on_drop(true).spawn().with_context(|| format!("cannot run {}", self.kubeadm.display()))?;
-            let output = timeout(KUBEADM_TIMEOUT, child.wait_with_output()).await.context("kubeadm did not finish")??;
+            command
+                .stdin(self.journal.lock.try_clone()?)
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped());
+            let child = command
+                .kill_on_drop(true)
+                .spawn()
+                .with_context(|| format!("cannot run {}", self.kubeadm.display()))?;
+            let output = timeout(KUBEADM_TIMEOUT, child.wait_with_output())
+                .await
+                .context("kubeadm did not finish")??;
             if !output.status.success() {
                 let stderr = String::from_utf8_lossy(&output.stderr);
                 let mut lines = stderr.lines();
@@ -122,19 +144,31 @@ impl Renewer {
         Ok(())
     }
 
-    async fn restart(&self, record: &mut Record, component: Component, old: Option<Vec<processes::Identity>>) -> anyhow::Result<Phase> {
+    async fn restart(
+        &self,
+        record: &mut Record,
+        component: Component,
+        old: Option<Vec<processes::Identity>>,
+    ) -> anyhow::Result<Phase> {
         let is_etcd = component == Component::Etcd;
-        let following = Component::ALL.iter().find(|it| **it > component).filter(|_| record.action != Action::RestartEtcd);
+        let following = Component::ALL
+            .iter()
+            .find(|it| **it > component)
+            .filter(|_| record.action != Action::RestartEtcd);
         match (Manifest::read(&self.root, component).map_err(anyhow::Error::msg)?, old) {
             // A rescue reports it with the rest.
             (None, _) if record.action == Action::RestartEtcd => {}
             (None, _) => record.skipped.push(component),
             (Some(manifest), _) if is_etcd && record.action == Action::RestartRest => {
-                wait(record, "etcd is not healthy", async || probe::component(&manifest).await).await?;
+                wait(record, "etcd is not healthy", async || probe::component(&manifest).await)
+                    .await?;
             }
             (Some(manifest), None) => {
                 ensure_unexpired(record)?;
-                return Ok(Phase::Restarting { component, old: Some(self.processes(component, &manifest)) });
+                return Ok(Phase::Restarting {
+                    component,
+                    old: Some(self.processes(component, &manifest)),
+                });
             }
             (Some(manifest), Some(old)) => {
                 ensure_unexpired(record)?;
@@ -149,7 +183,10 @@ impl Renewer {
                 if record.action == Action::RestartEtcd {
                     return Ok(Phase::Succeeded);
                 }
-                wait(record, &format!("{component} is not healthy"), async || probe::component(&manifest).await).await?;
+                wait(record, &format!("{component} is not healthy"), async || {
+                    probe::component(&manifest).await
+                })
+                .await?;
             }
         }
         let mut owed = self.journal.owed()?;
@@ -161,13 +198,25 @@ impl Renewer {
     fn processes(&self, component: Component, manifest: &Manifest) -> Vec<processes::Identity> {
         let own = manifest.flag(processes::telling_flag(component));
         let all = processes::list(&self.root).unwrap_or_default();
-        all.iter().filter(|process| process.is(component, own)).map(|process| process.identity).collect()
+        all.iter()
+            .filter(|process| process.is(component, own))
+            .map(|process| process.identity)
+            .collect()
     }
 
-    fn rewrite(&self, component: Component, manifest: &Manifest, operation: &str) -> anyhow::Result<()> {
+    fn rewrite(
+        &self,
+        component: Component,
+        manifest: &Manifest,
+        operation: &str,
+    ) -> anyhow::Result<()> {
         let path = self.root.locate(&Manifest::path(component))?;
         // Beside the folder and not in it, where the kubelet could take it for a second pod.
-        let scratch = path.parent().and_then(Path::parent).context("no folder above the manifests")?.join(".notafter-manifest");
+        let scratch = path
+            .parent()
+            .and_then(Path::parent)
+            .context("no folder above the manifests")?
+            .join(".notafter-manifest");
         let annotated = annotate(&manifest.text, operation)?;
         if annotated == manifest.text {
             return Ok(());
@@ -188,7 +237,10 @@ fn verify(before: &Report, after: &Report) -> anyhow::Result<()> {
         ensure!(now(credential) == Some(old), "{credential} changed");
     }
     for (credential, old) in renewal::covered(before) {
-        ensure!(now(credential).is_some_and(|new| new.not_after > old), "the date of {credential} did not move forward");
+        ensure!(
+            now(credential).is_some_and(|new| new.not_after > old),
+            "the date of {credential} did not move forward"
+        );
     }
     Ok(())
 }

@@ -31,10 +31,16 @@ pub async fn control_plane(root: &Root) -> pb::ProbeControlPlaneResponse {
     let ask = async |which| {
         let Some(manifest) = Manifest::read(root, which)? else { return Ok(None) };
         component(&manifest).await?;
-        if which == Component::Etcd { etcd_members(root, &manifest).await.map(Some) } else { Ok(None) }
+        if which == Component::Etcd {
+            etcd_members(root, &manifest).await.map(Some)
+        } else {
+            Ok(None)
+        }
     };
     let mut health = pb::ProbeControlPlaneResponse::default();
-    for (which, answer) in Component::ALL.iter().zip(join_all(Component::ALL.iter().map(|it| ask(*it))).await) {
+    for (which, answer) in
+        Component::ALL.iter().zip(join_all(Component::ALL.iter().map(|it| ask(*it))).await)
+    {
         match answer {
             Ok(members) => health.etcd = health.etcd.or(members),
             Err(why) => drop(health.failing.insert(which.to_string(), why)),
@@ -63,7 +69,14 @@ struct MemberHealth {
 }
 
 async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, String> {
-    request.send().await.and_then(|it| it.error_for_status()).map_err(cause)?.json().await.map_err(cause)
+    request
+        .send()
+        .await
+        .and_then(|it| it.error_for_status())
+        .map_err(cause)?
+        .json()
+        .await
+        .map_err(cause)
 }
 
 async fn etcd_members(root: &Root, manifest: &Manifest) -> Result<pb::EtcdMembers, String> {
@@ -72,17 +85,27 @@ async fn etcd_members(root: &Root, manifest: &Manifest) -> Result<pb::EtcdMember
         root.read(&path).map_err(|reason| format!("{path}: {}", reason.explanation()))
     };
     let own = [read("healthcheck-client.crt")?, read("healthcheck-client.key")?].join(&b'\n');
-    let own = Identity::from_pem(&own).map_err(|_| "etcd's healthcheck client certificate can't be used")?;
+    let own = Identity::from_pem(&own)
+        .map_err(|_| "etcd's healthcheck client certificate can't be used")?;
     let authorities = Certificate::from_pem_bundle(&read("ca.crt")?).map_err(cause)?;
     let client = client().tls_certs_only(authorities).identity(own).build().map_err(cause)?;
 
     let urls = manifest.flag("--advertise-client-urls").ok_or("its manifest has no client URL")?;
     let url = urls.split(',').next().unwrap_or(urls);
-    let list: MemberList = fetch(client.post(format!("{url}/v3/cluster/member/list")).body("{}")).await?;
-    let (learners, voters): (Vec<_>, Vec<_>) = list.members.iter().partition(|member| member.is_learner);
-    let answers = join_all(voters.iter().filter_map(|member| member.client_urls.first()).map(|url| {
-        fetch::<MemberHealth>(client.get(format!("{url}/health")))
-    }));
+    let list: MemberList =
+        fetch(client.post(format!("{url}/v3/cluster/member/list")).body("{}")).await?;
+    let (learners, voters): (Vec<_>, Vec<_>) =
+        list.members.iter().partition(|member| member.is_learner);
+    let answers = join_all(
+        voters
+            .iter()
+            .filter_map(|member| member.client_urls.first())
+            .map(|url| fetch::<MemberHealth>(client.get(format!("{url}/health")))),
+    );
     let healthy = answers.await.into_iter().flatten().filter(|it| it.health == "true").count();
-    Ok(pb::EtcdMembers { voters: voters.len() as u32, healthy_voters: healthy as u32, learners: learners.len() as u32 })
+    Ok(pb::EtcdMembers {
+        voters: voters.len() as u32,
+        healthy_voters: healthy as u32,
+        learners: learners.len() as u32,
+    })
 }

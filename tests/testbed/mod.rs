@@ -1,0 +1,146 @@
+//! Real programs on loopback, for the end-to-end tests and the benchmarks. `make tools` installs them.
+
+#![allow(
+    dead_code,
+    clippy::unwrap_used,
+    reason = "each user takes a part, and a failure should stop it"
+)]
+
+pub mod chart;
+pub mod controller;
+pub mod kubelet;
+pub mod kubernetes;
+pub mod monitoring;
+pub mod postgres;
+pub mod process;
+pub mod proxy;
+pub mod simulator;
+pub mod tree;
+
+use std::{
+    fmt::Debug,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU16, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use reqwest::blocking::{Client, ClientBuilder};
+use tempfile::TempDir;
+
+/// Only ever reached by a test that fails.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn temp_dir() -> TempDir {
+    tempfile::Builder::new().prefix("notafter").tempdir().unwrap()
+}
+
+/// A folder for what one run makes once and shares between its tests. The next run empties it.
+pub fn shared_dir(name: &str) -> PathBuf {
+    let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(env!("CARGO_CRATE_NAME")).join(name);
+    let _ = std::fs::remove_dir_all(&dir);
+    std::fs::create_dir_all(&dir).unwrap();
+    dir
+}
+
+pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> String {
+    let path = path.as_ref();
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    // Renamed into place, since a server may be reading it.
+    let scratch = path.with_extension("writing");
+    std::fs::write(&scratch, content).unwrap();
+    std::fs::rename(scratch, path).unwrap();
+    path.display().to_string()
+}
+
+pub fn read(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(&path)
+        .unwrap_or_else(|error| panic!("{}: {error}", path.as_ref().display()))
+}
+
+/// Below the range that the kernel hands out, so that no outgoing connection takes it meanwhile.
+pub fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> =
+        LazyLock::new(|| AtomicU16::new(16_000 + (std::process::id() % 16) as u16 * 1000));
+    let candidates = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    candidates.take(1000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(pause);
+        pause = Duration::from_millis(200).min(pause * 3 / 2);
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
+    wait_for(what, || check().then_some(()));
+}
+
+#[track_caller]
+pub fn wait_eq<T: PartialEq<U> + Debug, U: Debug>(mut actual: impl FnMut() -> T, expected: U) {
+    let began = Instant::now();
+    wait_until("a value", || {
+        let actual = actual();
+        assert!(
+            actual == expected || began.elapsed() < PATIENCE - Duration::from_secs(5),
+            "{actual:?} never became {expected:?}"
+        );
+        actual == expected
+    });
+}
+
+#[allow(deprecated, reason = "the provider that the binary uses")]
+pub fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+pub fn http_builder() -> ClientBuilder {
+    let _ = crypto().install_default();
+    Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(60))
+}
+
+pub fn http() -> &'static Client {
+    static CLIENT: LazyLock<Client> =
+        LazyLock::new(|| http_builder().pool_max_idle_per_host(0).build().unwrap());
+    &CLIENT
+}
+
+/// The status and the body; status 0 if there was no answer.
+pub fn get(url: &str) -> (u16, String) {
+    http()
+        .get(url)
+        .send()
+        .and_then(|reply| Ok((reply.status().as_u16(), reply.text()?)))
+        .unwrap_or_default()
+}
+
+pub fn seconds(time: &serde_json::Value) -> i64 {
+    time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second()
+}
+
+pub fn items(list: &serde_json::Value) -> &[serde_json::Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// One text field of each item.
+pub fn each(list: &serde_json::Value, pointer: &str) -> Vec<String> {
+    items(list)
+        .iter()
+        .map(|item| item.pointer(pointer).and_then(|it| it.as_str()).unwrap_or_default().to_owned())
+        .collect()
+}

@@ -1,0 +1,114 @@
+//! A real Prometheus, and a real Alertmanager that delivers to a receiver of ours.
+
+use std::sync::Arc;
+
+use axum::{Json, Router, routing::post};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use super::{
+    checkout, free_port, get, items,
+    process::{Process, Run, command},
+    read, temp_dir, wait_until, write,
+};
+
+pub struct Prometheus {
+    _process: Process,
+    url: String,
+    _dir: TempDir,
+}
+
+impl Prometheus {
+    /// With the shipped rules, of which only the holds are shortened.
+    pub fn start(target: &str, alertmanager: Option<&Alertmanager>) -> Self {
+        let (dir, address) = (temp_dir(), format!("127.0.0.1:{}", free_port()));
+        let rules = read(checkout("chart/controller/files/credential-alerts.yaml"));
+        let shorten = |line: &str| {
+            line.split_once("  for: ")
+                .map_or(format!("{line}\n"), |(indent, _)| format!("{indent}  for: 1s\n"))
+        };
+        let config = json!({
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": [write(dir.path().join("rules.yaml"), rules.lines().map(shorten).collect::<String>())],
+            "scrape_configs": [{"job_name": "notafter", "static_configs": [{"targets": [target], "labels": {"pod": "a"}}]}],
+            "alerting": {"alertmanagers": [{"static_configs": [{"targets": Vec::from_iter(alertmanager.map(|it| &it.address))}]}]},
+        });
+        let config = write(dir.path().join("prometheus.yaml"), config.to_string());
+        let flags = format!(
+            "--config.file={config} --web.listen-address={address} --rules.alert.resend-delay=1s --storage.tsdb.path"
+        );
+        let process = command("prometheus").words(&flags).arg(dir.path().join("data")).background();
+        let prometheus = Self { _process: process, url: format!("http://{address}"), _dir: dir };
+        wait_until("the first scrape", || !prometheus.query("up == 1").is_empty());
+        prometheus
+    }
+
+    pub fn query(&self, query: &str) -> Vec<Value> {
+        let url = reqwest::Url::parse_with_params(
+            &format!("{}/api/v1/query", self.url),
+            [("query", query)],
+        )
+        .unwrap();
+        let (status, reply) = get(url.as_str());
+        assert!(!(400..500).contains(&status), "{query}: {reply}");
+        items(&reply.parse::<Value>().unwrap_or_default()["data"]["result"]).to_vec()
+    }
+}
+
+pub struct Alertmanager {
+    _process: Process,
+    pub address: String,
+    delivered: Arc<Mutex<Vec<(String, Value)>>>,
+    _receiver: Runtime,
+    _dir: TempDir,
+}
+
+impl Alertmanager {
+    /// With the example configuration, of which only the waits and the receivers' address are changed.
+    pub fn start() -> Self {
+        let (receiver, delivered) = (Runtime::new().unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let listener = receiver.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let example = read(checkout("docs/examples/alertmanager.yaml"))
+            .replace("alerts.example.com", &listener.local_addr().unwrap().to_string());
+        let inbox = delivered.clone();
+        let receive =
+            async move |Json(message): Json<Value>| {
+                inbox.lock().extend(items(&message["alerts"]).iter().map(|alert| {
+                    (message["receiver"].as_str().unwrap().to_owned(), alert.clone())
+                }));
+            };
+        receiver.spawn(axum::serve(listener, Router::new().fallback(post(receive))).into_future());
+
+        let (dir, address) = (temp_dir(), format!("127.0.0.1:{}", free_port()));
+        let example = example
+            .replace("https://", "http://")
+            .replace("group_wait: 30s", "group_wait: 1s")
+            .replace("group_interval: 5m", "group_interval: 1s");
+        let config = write(dir.path().join("alertmanager.yaml"), example);
+        let flags = format!(
+            "--config.file={config} --web.listen-address={address} --cluster.listen-address= --storage.path"
+        );
+        let process = command("alertmanager").words(&flags).arg(dir.path()).background();
+        wait_until("Alertmanager", || get(&format!("http://{address}/-/ready")).0 == 200);
+        Self { _process: process, address, delivered, _receiver: receiver, _dir: dir }
+    }
+
+    /// Each delivery of this alert: its receiver, its status and the alert itself.
+    pub fn deliveries(&self, name: &str) -> Vec<(String, Value)> {
+        self.delivered
+            .lock()
+            .iter()
+            .filter(|(_, alert)| alert["labels"]["alertname"] == name)
+            .cloned()
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, name: &str, status: &str) -> (String, Value) {
+        super::wait_for(&format!("{name} {status}"), || {
+            self.deliveries(name).into_iter().find(|(_, alert)| alert["status"] == status)
+        })
+    }
+}
