@@ -30,7 +30,7 @@ pub const DEFAULT_API_ADDRESS: &str = "127.0.0.1:15004";
 
 /// Declares a section of the settings with each key's default.
 macro_rules! section {
-    ($name:ident { $($(#[$meta:meta])* $field:ident: $type:ty = $default:expr,)+ }) => {
+    ($name:ident { $($(#[$meta:meta])* $field:ident: $type:ty = $default:expr),+ $(,)? }) => {
         #[derive(Clone, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
         pub struct $name { $($(#[$meta])* pub $field: $type,)+ }
