@@ -9,14 +9,84 @@ export RATTLER_VERSION := 0.30.0
 
 export PATH := $(CURDIR)/.local/bin:$(PATH)
 
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 HOST = $(shell rustc --print host-tuple)
-RELEASE = $(or $(CARGO_TARGET_DIR),target)/$(HOST)/release/notafter
+TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
+RELEASE = $(TARGET_DIR)/$(HOST)/release/notafter
+# The only optimised build. With --target, the flag leaves build scripts and macros alone.
+STATIC = RUSTFLAGS='-C target-feature=+crt-static' cargo $(1) --locked --target $(HOST)
+# Most of a test's time is waiting, but each may run a whole control plane.
+TEST := cargo test --locked
+THREADS := --test-threads 3
+
+IMAGE ?= notafter:$(VERSION)
+NODES ?= 100000
+ROUNDS ?= 60
+FUZZ_SECONDS ?= 120
 
 .DEFAULT_GOAL := help
-.PHONY: help tools run-tools test-tools lint-tools release
+.PHONY: help run test chart-check acceptance soak bench fuzz lint queries release image dist \
+	install-check tools run-tools test-tools lint-tools
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+run: run-tools ## Start a controller with a sample fleet
+	cargo build --locked
+	@scripts/run-sample "$(TARGET_DIR)/debug/notafter"
+
+test: test-tools ## Run every test, chart-check and acceptance among them
+	$(TEST) --no-fail-fast -- $(THREADS)
+
+chart-check: test-tools ## Test the charts and the alert rules
+	$(TEST) --test e2e -- $(THREADS) charts:: alerts::
+
+acceptance: test-tools ## Follow each kind of problem to a delivered notification
+	$(TEST) --test e2e -- acceptance::
+
+soak: test-tools ## Run the fault test for ROUNDS rounds, with a new seed unless FAULT_SEED is set
+	FAULT_ROUNDS=$(ROUNDS) FAULT_SEED=$${FAULT_SEED:-$$(date +%s)} $(TEST) --test e2e -- --nocapture faults::
+
+bench: test-tools ## Measure the release binary with NODES nodes; ONLY="fleet node ..." picks parts
+	NODES=$(NODES) $(call STATIC,bench) --bench load -- $(ONLY)
+
+fuzz: ## Fuzz the readers of certificates and kubeconfigs; needs nightly Rust and cargo-fuzz
+	for target in $$(cargo +nightly fuzz list); do \
+		mkdir -p fuzz/corpus/$$target && \
+		cargo +nightly fuzz run --target-dir "$(TARGET_DIR)/fuzz" $$target fuzz/corpus/$$target fuzz/seeds -- \
+			-max_total_time=$(FUZZ_SECONDS) -timeout=5 -dict=fuzz/words.dict || exit; \
+	done
+
+lint: lint-tools ## Run rustfmt, clippy, shellcheck, ruff, mypy, actionlint and cargo-deny
+	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "$(TARGET_DIR)" -- -D warnings
+	shellcheck -x scripts/common.sh $$(grep -rl '^#!/usr/bin/env bash' .ci scripts docs/examples)
+	ruff check --no-cache scripts
+	ruff format --no-cache --check --line-length 100 scripts
+	mypy --strict --ignore-missing-imports --cache-dir .local/mypy scripts
+	actionlint .github/workflows/*.yaml
+	cargo-deny --log-level error check licenses sources bans
+
+queries: run-tools ## Check the SQL against the migrations, and rewrite .sqlx/
+	scripts/check-queries
+
+release: ## Build the static, optimised binary
+	$(call STATIC,build) --release
+
+image: release ## Build the image IMAGE, with buildah, podman or docker
+	scripts/build-image "$(RELEASE)" "$(IMAGE)"
+
+dist: release test-tools ## Put a static tarball and both charts in dist/
+	rm -rf dist && mkdir dist
+	tar -czf dist/notafter-$(VERSION)-$(HOST).tar.gz --owner 0 --group 0 -C "$(dir $(RELEASE))" notafter \
+		-C "$(CURDIR)" LICENSE README.md -C "$(CURDIR)/packaging" notafter-agent.service
+	helm package --destination dist chart/controller chart/agent
+	cd dist && sha256sum ./*gz >SHA256SUMS
+
+install-check: dist ## Install in every supported way, the image too, and run each result
+	scripts/check-installs "$(TARGET_DIR)"
 
 tools: test-tools lint-tools ## Install every tool into .local/, without root
 
@@ -30,7 +100,3 @@ test-tools: run-tools
 
 lint-tools:
 	@scripts/install-conda lint "$(LINT_TOOLS)" shellcheck cargo-deny actionlint ruff mypy
-
-# The only optimised build. With --target, the flag leaves build scripts and macros alone.
-release: ## Build the static, optimised binary
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target $(HOST)

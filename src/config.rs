@@ -28,12 +28,23 @@ use crate::{input, serve, telemetry::LogFormat};
 
 pub const DEFAULT_API_ADDRESS: &str = "127.0.0.1:15004";
 
-/// Declares a section of the settings with each key's default.
+/// Declares a section of the settings with each key's default, which a key left empty takes too.
 macro_rules! section {
     ($name:ident { $($(#[$meta:meta])* $field:ident: $type:ty = $default:expr),+ $(,)? }) => {
-        #[derive(Clone, Serialize, Deserialize)]
-        #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+        #[derive(Clone, Serialize)]
+        #[serde(rename_all = "camelCase")]
         pub struct $name { $($(#[$meta])* pub $field: $type,)+ }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                #[derive(Deserialize)]
+                #[serde(deny_unknown_fields, rename_all = "camelCase")]
+                struct Given { $($field: Option<$type>,)+ }
+
+                let (given, default) = (Given::deserialize(from)?, Self::default());
+                Ok(Self { $($field: given.$field.unwrap_or(default.$field),)+ })
+            }
+        }
 
         impl Default for $name {
             fn default() -> Self {

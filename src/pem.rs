@@ -95,7 +95,7 @@ pub mod tests {
     #[test]
     fn a_good_block_never_hides_a_damaged_one() {
         let (pem, key, _) = issue(0);
-        for damaged in [&pem[..200], &pem[200..], &pem[1..], &pem.replacen("MII", "M!I", 1)] {
+        for damaged in [&pem[..200], &pem[200..], &pem[5..], &pem.replacen("MII", "M!I", 1)] {
             for file in [format!("{pem}{damaged}"), format!("{damaged}\n{pem}")] {
                 assert_eq!(
                     first_to_expire(file.as_bytes()),

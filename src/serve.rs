@@ -46,7 +46,7 @@ impl Listener {
         max_connections: usize,
     ) -> anyhow::Result<Self> {
         let bind = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            let (socket, address) = socket_for(address)?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             socket.listen(1024)
@@ -96,6 +96,21 @@ impl Listener {
             let connection = timeout(lifetime, greet(stream, self.tls.clone(), routes));
             tokio::spawn(async move { drop((connection.await, permit)) });
         }
+    }
+}
+
+/// `[::]` means every address of both families, also on a kernel that has only IPv4.
+fn socket_for(address: SocketAddr) -> std::io::Result<(TcpSocket, SocketAddr)> {
+    if address.is_ipv4() {
+        return Ok((TcpSocket::new_v4()?, address));
+    }
+    match TcpSocket::new_v6() {
+        Ok(socket) => {
+            rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+            Ok((socket, address))
+        }
+        Err(_) if address.ip().is_unspecified() => socket_for(([0; 4], address.port()).into()),
+        Err(error) => Err(error),
     }
 }
 

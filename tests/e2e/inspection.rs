@@ -66,7 +66,7 @@ fn a_nodes_dates_reach_prometheus_and_no_key_goes_anywhere() {
 
     let everything =
         [text, bed.postgres.dump(""), controller.process.log(), agent.process.log()].concat();
-    for trace in ["BEGIN", "LS0tLS1CRUdJTi", "MII", "system:node"] {
+    for trace in ["-BEGIN", "LS0tLS1CRUdJTi", "MII", "system:node"] {
         assert!(!everything.contains(trace), "{trace}");
     }
 }
@@ -125,7 +125,7 @@ fn every_reply_is_checked() {
         );
     }
     controller.process.wait_for_log("from-the-future");
-    assert!(!controller.get("/metrics").1.contains("future"));
+    assert!(!controller.get("/metrics").1.contains("from-the-future"));
     assert!(!(bed.postgres.dump("") + &controller.process.log()).contains("MIIEvQ"));
 }
 

@@ -5,11 +5,22 @@
 #[path = "../testbed/mod.rs"]
 mod testbed;
 
+mod acceptance;
+mod alerts;
+mod audit_logs;
+mod charts;
 mod check;
+mod compatibility;
+mod discovery;
 mod faults;
 mod fleet;
 mod identities;
 mod inspection;
+mod latency;
 mod ledger;
 mod renewal;
 mod replicas;
+mod sample;
+mod tenants;
+mod traces;
+mod web;

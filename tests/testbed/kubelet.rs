@@ -78,8 +78,12 @@ pub fn write_manifests(tree: &Tree, members: &[Ports], index: usize, components:
     ];
     for component in components {
         let path = manifest(&tree.root(), component);
-        fs::write(&path, edits.iter().fold(read(&path), |text, (from, to)| text.replace(from, to)))
-            .unwrap();
+        let mut text = edits.iter().fold(read(&path), |text, (from, to)| text.replace(from, to));
+        if *component == "etcd" {
+            // Our etcd is older than these two probes.
+            text = text.replace("/readyz", "/health").replace("/livez", "/health");
+        }
+        fs::write(&path, text).unwrap();
     }
 }
 

@@ -114,6 +114,12 @@ impl Kubernetes {
         self.kubeconfig(reply["status"]["token"].as_str().unwrap()).to_string()
     }
 
+    /// A kubeconfig with just the rights that the manual asks a tenant for.
+    pub fn least_kubeconfig(&self) -> String {
+        self.apply(&read(checkout("docs/examples/tenant-rbac.yaml"))).ok();
+        self.kubeconfig_of("kube-system", "notafter")
+    }
+
     pub fn kubectl(&self, words: &str) -> std::process::Command {
         let mut kubectl = command("kubectl");
         kubectl

@@ -8,6 +8,7 @@
 
 pub mod chart;
 pub mod controller;
+pub mod hosted;
 pub mod kubelet;
 pub mod kubernetes;
 pub mod monitoring;

@@ -105,6 +105,19 @@ impl Alertmanager {
             .collect()
     }
 
+    /// The name and the credential of each alert that another holds back.
+    pub fn inhibited(&self) -> Vec<String> {
+        let alerts: Value =
+            get(&format!("http://{}/api/v2/alerts?active=false", self.address)).1.parse().unwrap();
+        let label = |alert: &Value, name: &str| {
+            alert["labels"][name].as_str().unwrap_or_default().to_owned()
+        };
+        items(&alerts)
+            .iter()
+            .map(|it| format!("{} {}", label(it, "alertname"), label(it, "credential")))
+            .collect()
+    }
+
     #[track_caller]
     pub fn wait_for(&self, name: &str, status: &str) -> (String, Value) {
         super::wait_for(&format!("{name} {status}"), || {

@@ -1,7 +1,7 @@
 //! Any number of agents in one process, speaking real gRPC over mutual TLS, for load and faults.
 //!
 //! A node's name says how it behaves: it may start with `slow`, `silent`, `wrong`, `old`, `rude`,
-//! `newer` or `flap`.
+//! `newer` or `flap`. One named `worker-DAYS-…` has certificates that expire in that many days.
 
 use std::{
     sync::{
@@ -125,7 +125,11 @@ impl NodeAgent for Agents {
         request: Request<pb::InspectKubernetesCertificatesRequest>,
     ) -> Reply<pb::InspectKubernetesCertificatesResponse> {
         let (call, request) = (self.0.fetch_add(1, Relaxed), request.into_inner());
-        let kind = request.node_name.split('-').next().unwrap_or_default();
+        let mut words = request.node_name.split('-');
+        let kind = words.next().unwrap_or_default();
+        let days = words.next().filter(|_| kind == "worker").and_then(|it| it.parse::<i64>().ok());
+        let not_after =
+            days.map_or(NOT_AFTER, |days| jiff::Timestamp::now().as_second() + days * 86_400);
         let catalog = Credential::ALL[..2].iter().chain(
             Credential::ALL[4..18].iter().filter(|_| request.role() == pb::Role::ControlPlane),
         );
@@ -133,7 +137,7 @@ impl NodeAgent for Agents {
             name: name.to_string(),
             state: pb::CredentialState::Available.into(),
             required: true,
-            not_after: Some(NOT_AFTER),
+            not_after: Some(not_after),
             sha256: format!("{:064x}", if kind == "flap" { call } else { 1 }),
             ..Default::default()
         };

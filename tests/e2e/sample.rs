@@ -1,0 +1,39 @@
+//! What `make run` starts.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use crate::testbed::{
+    checkout, free_port, get,
+    process::{Run, command, notafter},
+    temp_dir, wait_eq,
+};
+
+#[test]
+fn the_sample_fleet_shows_each_kind_of_problem_and_leaves_nothing_behind() {
+    let (scratch, [api, web]) =
+        (temp_dir(), [(); 2].map(|()| format!("127.0.0.1:{}", free_port())));
+    let mut sample = command(checkout("scripts/run-sample"))
+        .arg(notafter().get_program())
+        .envs([("API_LISTEN", &api), ("METRICS_LISTEN", &web)])
+        .env("TMPDIR", scratch.path())
+        .current_dir(scratch.path())
+        .background();
+    sample.wait_for_log("Ctrl-C");
+    for problem in ["apiserver expires in", "etcd-peer is missing", "cannot be inspected"] {
+        assert!(sample.log().contains(problem), "{}", sample.log());
+    }
+    let healthy = "inspection_available{tenant_cluster=\"prod\",node=\"cp-1\"} 1";
+    assert!(get(&format!("http://{web}/metrics")).1.contains(healthy));
+
+    let left_running = || {
+        let lines = fs::read_dir("/proc").unwrap().flatten();
+        let lines = lines.filter_map(|it| fs::read_to_string(it.path().join("cmdline")).ok());
+        lines.filter(|line| line.contains(scratch.path().to_str().unwrap())).count()
+    };
+    assert!(left_running() >= 6);
+    assert_eq!(sample.stop(Signal::TERM), Some(0));
+    wait_eq(left_running, 0);
+    assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0);
+}
