@@ -1,1 +1,44 @@
-fn main() {}
+//! Load benchmarks of the built binary, each beside a baseline from the same run. They print a table,
+//! and fail on a wrong count but never on a time. docs/performance.md gives the method.
+
+#![allow(clippy::unwrap_used, reason = "a failure should stop the run")]
+
+#[path = "../../tests/testbed/mod.rs"]
+mod testbed;
+
+mod baselines;
+mod fleet;
+mod kubernetes;
+mod node;
+mod report;
+mod scrape;
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
+    if let [part, url] = &wanted[..]
+        && part == baselines::IDLE_ACTORS
+    {
+        return baselines::be_idle_actors(url);
+    }
+    let nodes = std::env::var("NODES").map_or(10_000, |it| it.parse().unwrap());
+    let parts: [(&str, fn(usize)); 6] = [
+        ("fleet", fleet::in_many_clusters),
+        ("one-cluster", fleet::in_one_cluster),
+        ("silent", fleet::beside_silent_nodes),
+        ("node", node::check_and_agent),
+        ("csr", kubernetes::csr_polling),
+        ("admission", kubernetes::admission),
+    ];
+    for name in &wanted {
+        assert!(
+            parts.iter().any(|part| part.0 == name),
+            "{name} is not one of {:?}",
+            parts.map(|it| it.0)
+        );
+    }
+    for (name, run) in parts {
+        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+            run(nodes);
+        }
+    }
+}

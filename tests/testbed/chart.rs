@@ -15,6 +15,8 @@ use super::{
 };
 
 pub const NAMESPACE: &str = "notafter";
+pub const WEBHOOKS: &str =
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/notafter-notafter";
 
 /// `values` go to helm on its standard input.
 pub fn helm(words: &str, chart: &str, values: &Value, kubernetes: Option<&Kubernetes>) -> Ran {
@@ -56,9 +58,7 @@ pub fn install(kubernetes: &Kubernetes, bed: &Bed, values: &Value) -> Command {
         .env("POD_NAMESPACE", NAMESPACE)
         .env("NOTAFTER_DATABASE_URL", bed.postgres.url());
 
-    let hooks =
-        "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/notafter-notafter";
-    if let Some(webhooks) = kubernetes.get(hooks)["webhooks"].as_array() {
+    if let Some(webhooks) = kubernetes.get(WEBHOOKS)["webhooks"].as_array() {
         let secret = kubernetes.get(&format!("{core}/secrets/notafter-webhook-tls"));
         for file in ["tls.crt", "tls.key"] {
             write(
@@ -77,7 +77,7 @@ pub fn install(kubernetes: &Kubernetes, bed: &Bed, values: &Value) -> Command {
             let path = config["service"].take()["path"].take();
             config["url"] = format!("https://localhost:{port}{}", path.as_str().unwrap()).into();
         }
-        kubernetes.patch(hooks, json!({"webhooks": webhooks}));
+        kubernetes.patch(WEBHOOKS, json!({"webhooks": webhooks}));
     }
     controller
 }

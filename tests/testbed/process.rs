@@ -161,11 +161,8 @@ impl Process {
         self.wait()
     }
 
-    /// A line of `/proc/PID/status`, such as `VmRSS`, in bytes.
     pub fn memory(&self, field: &str) -> f64 {
-        let status = read(format!("/proc/{}/status", self.id()));
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0
+        memory(self.id(), field)
     }
 
     pub fn cpu_seconds(&self) -> f64 {
@@ -174,6 +171,13 @@ impl Process {
         ticks.map(|it| it.parse::<f64>().unwrap()).sum::<f64>()
             / rustix::param::clock_ticks_per_second() as f64
     }
+}
+
+/// A line of `/proc/PID/status`, such as `VmRSS`, in bytes.
+pub fn memory(pid: u32, field: &str) -> f64 {
+    let status = read(format!("/proc/{pid}/status"));
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0
 }
 
 impl Drop for Process {

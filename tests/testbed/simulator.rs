@@ -8,7 +8,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use hyper_util::{
@@ -20,6 +20,7 @@ use notafter_proto::{
     self as pb,
     node_agent_server::{NodeAgent, NodeAgentServer},
 };
+use parking_lot::Mutex;
 use rustls::{
     RootCertStore, ServerConfig,
     server::{ResolvesServerCertUsingSni, WebPkiClientVerifier},
@@ -34,15 +35,20 @@ use super::{controller::Bed, crypto, read};
 
 /// Several, so that closed connections don't use up the ports to one address.
 const LISTENERS: usize = 16;
-pub const NOT_AFTER: i64 = 4_000_000_000;
+const NOT_AFTER: i64 = 4_000_000_000;
 
 pub struct Simulator {
     pub addresses: Vec<String>,
-    calls: Arc<AtomicU64>,
-    pub runtime: Runtime,
+    agents: Arc<Agents>,
+    _runtime: Runtime,
 }
 
-struct Agents(Arc<AtomicU64>);
+struct Agents {
+    calls: AtomicU64,
+    first_call: Mutex<Option<Instant>>,
+    /// In Unix seconds, so that a node's dates stay the same.
+    started: i64,
+}
 
 pub fn roots(bed: &Bed) -> Arc<RootCertStore> {
     let mut roots = RootCertStore::empty();
@@ -80,16 +86,17 @@ impl Simulator {
             config.with_client_cert_verifier(verifier).with_cert_resolver(Arc::new(identities));
         (config.alpn_protocols, config.send_tls13_tickets) = (vec![b"h2".to_vec()], 0);
 
-        let (runtime, calls) = (Runtime::new().unwrap(), Arc::<AtomicU64>::default());
+        let (runtime, started) = (Runtime::new().unwrap(), jiff::Timestamp::now().as_second());
+        let agents = Arc::new(Agents { calls: 0.into(), first_call: None.into(), started });
         let (acceptor, service) =
-            (TlsAcceptor::from(Arc::new(config)), NodeAgentServer::new(Agents(calls.clone())));
+            (TlsAcceptor::from(Arc::new(config)), NodeAgentServer::from_arc(agents.clone()));
         let listen = |_| {
             let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
             let address = listener.local_addr().unwrap().to_string();
             runtime.spawn(serve(listener, acceptor.clone(), service.clone()));
             address
         };
-        Self { addresses: (0..LISTENERS).map(listen).collect(), calls, runtime }
+        Self { addresses: (0..LISTENERS).map(listen).collect(), agents, _runtime: runtime }
     }
 
     pub fn address(&self, index: usize) -> &str {
@@ -97,7 +104,12 @@ impl Simulator {
     }
 
     pub fn calls(&self) -> u64 {
-        self.calls.load(Relaxed)
+        self.agents.calls.load(Relaxed)
+    }
+
+    /// Since the first call that came after this was last asked.
+    pub fn since_first_call(&self) -> Duration {
+        self.agents.first_call.lock().take().unwrap().elapsed()
     }
 }
 
@@ -124,12 +136,12 @@ impl NodeAgent for Agents {
         &self,
         request: Request<pb::InspectKubernetesCertificatesRequest>,
     ) -> Reply<pb::InspectKubernetesCertificatesResponse> {
-        let (call, request) = (self.0.fetch_add(1, Relaxed), request.into_inner());
+        self.first_call.lock().get_or_insert_with(Instant::now);
+        let (call, request) = (self.calls.fetch_add(1, Relaxed), request.into_inner());
         let mut words = request.node_name.split('-');
         let kind = words.next().unwrap_or_default();
         let days = words.next().filter(|_| kind == "worker").and_then(|it| it.parse::<i64>().ok());
-        let not_after =
-            days.map_or(NOT_AFTER, |days| jiff::Timestamp::now().as_second() + days * 86_400);
+        let not_after = days.map_or(NOT_AFTER, |days| self.started + days * 86_400);
         let catalog = Credential::ALL[..2].iter().chain(
             Credential::ALL[4..18].iter().filter(|_| request.role() == pb::Role::ControlPlane),
         );
