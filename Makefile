@@ -53,7 +53,7 @@ bench: test-tools ## Measure the release binary with NODES nodes; ONLY="fleet no
 fuzz: ## Fuzz the readers of certificates and kubeconfigs; needs nightly Rust and cargo-fuzz
 	for target in $$(cargo +nightly fuzz list); do \
 		mkdir -p fuzz/corpus/$$target && \
-		cargo +nightly fuzz run --target-dir "$(TARGET_DIR)/fuzz" $$target fuzz/corpus/$$target fuzz/seeds -- \
+		cargo +nightly fuzz run --sanitizer none --codegen-units 16 --target-dir "$(TARGET_DIR)/fuzz" $$target fuzz/corpus/$$target fuzz/seeds -- \
 			-max_total_time=$(FUZZ_SECONDS) -timeout=5 -dict=fuzz/words.dict || exit; \
 	done
 
@@ -61,7 +61,7 @@ lint: lint-tools ## Run rustfmt, clippy, shellcheck, ruff, mypy, actionlint and 
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "$(TARGET_DIR)" -- -D warnings
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --no-default-features --target-dir "$(TARGET_DIR)" -- -D warnings
 	shellcheck -x scripts/common.sh $$(grep -rl '^#!/usr/bin/env bash' .ci scripts docs/examples)
 	ruff check --no-cache scripts
 	ruff format --no-cache --check --line-length 100 scripts

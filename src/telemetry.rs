@@ -13,8 +13,8 @@ use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::Sd
 use tracing::{Level, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{
-    EnvFilter, Layer,
-    filter::{FilterExt, Targets, filter_fn},
+    Layer,
+    filter::{Targets, filter_fn},
     layer::SubscriberExt,
     util::SubscriberInitExt,
 };
@@ -39,13 +39,23 @@ fn variable(name: &str) -> Option<String> {
 
 /// Call once, inside the runtime.
 pub fn init(service: &'static str, format: LogFormat) -> anyhow::Result<()> {
-    let ours = |target: &str| target.starts_with("notafter");
-    // Libraries print whole Secrets and request bodies when they are verbose, whatever RUST_LOG says.
-    let safe = filter_fn(move |it| {
-        ours(it.target())
-            || (it.is_event() && *it.level() <= Level::WARN && !it.target().starts_with("kube"))
+    let wanted = std::env::var("RUST_LOG").ok().filter(|it| !it.is_empty());
+    let wanted: Targets = wanted
+        .as_deref()
+        .unwrap_or("info,sqlx=error")
+        .parse()
+        .context("RUST_LOG takes a level, or a list such as info,notafter=debug")?;
+    // One filter for all layers. With one each, a library that only asks whether it may log can
+    // cost us our next line.
+    let filter = filter_fn(move |it| {
+        let (target, level) = (it.target(), it.level());
+        if target.starts_with("notafter") {
+            return it.is_span() || wanted.would_enable(target, level);
+        }
+        // Libraries print whole Secrets and request bodies when they are verbose.
+        let is_safe = it.is_event() && *level <= Level::WARN && !target.starts_with("kube");
+        is_safe && wanted.would_enable(target, level)
     });
-    let wanted = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info,sqlx=error".into());
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let logs = match format {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).boxed(),
@@ -53,13 +63,9 @@ pub fn init(service: &'static str, format: LogFormat) -> anyhow::Result<()> {
     };
     let traces = variable("ENDPOINT").map(|_| provider(service)).transpose()?.map(|provider| {
         let tracer = PROVIDER.get_or_init(|| provider).tracer("notafter");
-        let only_ours = Targets::new().with_target("notafter", Level::INFO);
-        tracing_opentelemetry::layer().with_tracer(tracer).with_filter(only_ours)
+        tracing_opentelemetry::layer().with_tracer(tracer)
     });
-    tracing_subscriber::registry()
-        .with(logs.with_filter(wanted.and(safe)))
-        .with(traces)
-        .try_init()?;
+    tracing_subscriber::registry().with(logs).with(traces).with(filter).try_init()?;
     Ok(())
 }
 

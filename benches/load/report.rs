@@ -8,7 +8,7 @@ pub const MIB: f64 = (1 << 20) as f64;
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
-    None,
+    Untargeted,
 }
 
 pub fn heading(text: &str) {
@@ -22,14 +22,14 @@ pub fn figure(name: &str, value: f64, unit: &str, target: Target) {
     let verdict = match target {
         Target::AtMost(bound) => verdict("at most", bound, value <= bound),
         Target::AtLeast(bound) => verdict("at least", bound, value >= bound),
-        Target::None => String::new(),
+        Target::Untargeted => String::new(),
     };
     let digits = if value >= 100.0 { 0 } else { 2 };
     println!("  {name:<52} {value:>9.digits$} {unit:<8} {verdict}");
 }
 
 pub fn plain(name: &str, value: f64, unit: &str) {
-    figure(name, value, unit, Target::None);
+    figure(name, value, unit, Target::Untargeted);
 }
 
 pub fn milliseconds<T>(work: impl FnOnce() -> T) -> f64 {

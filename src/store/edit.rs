@@ -244,8 +244,9 @@ impl Store {
                 let mut stored = change.lock_clusters((!prune).then_some(&names)).await?;
                 let existing: Vec<_> =
                     wanted.iter().map(|(spec, _)| stored.remove(&spec.name)).collect();
-                stored.retain(|_, cluster| !cluster.discovered);
-                stored.values().try_for_each(ensure_removable)?;
+                let (discovered, unwanted): (Vec<_>, Vec<_>) =
+                    stored.into_values().partition(|it| it.discovered);
+                unwanted.iter().try_for_each(ensure_removable)?;
 
                 let (mut clusters, mut nodes) = (ApplyCounts::default(), ApplyCounts::default());
                 for ((spec, wanted_nodes), existing) in wanted.iter().zip(existing) {
@@ -275,7 +276,12 @@ impl Store {
                         change.save(&cluster).await?;
                     }
                 }
-                for cluster in stored.values() {
+                for cluster in &discovered {
+                    if change.apply_nodes(cluster, &[], prune, &mut nodes).await? {
+                        change.save(cluster).await?;
+                    }
+                }
+                for cluster in &unwanted {
                     clusters.removed += 1;
                     nodes.removed += change.delete_cluster(cluster).await?;
                 }

@@ -1,6 +1,6 @@
 //! The first page, and search.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, collections::HashSet, sync::Arc};
 
 use axum::extract::{Query, State};
 use maud::{Markup, html};
@@ -38,6 +38,10 @@ struct Row<'a> {
 }
 
 impl Row<'_> {
+    fn verdict(&self) -> &'static str {
+        if self.health == Health::Incomplete { "attention" } else { self.health.as_str() }
+    }
+
     fn count(&self, health: Health) -> u64 {
         self.tally.by_health.get(&health).copied().unwrap_or(0)
     }
@@ -118,6 +122,11 @@ pub async fn overview(State(site): State<Arc<Site>>, Query(params): Query<Params
     [&mut unseen, &mut stuck, &mut expiring]
         .into_iter()
         .for_each(|it| attention::sort_worst_first(it));
+    // A node's certificates mostly expire together, and have one remedy.
+    let mut listed = HashSet::new();
+    expiring
+        .retain(|it| listed.insert((it.cluster.clone(), it.node.clone(), it.next_step.clone())));
+    let clusters_by_health = rows.chunk_by(|a, b| a.health == b.health);
     let total = |health| rows.iter().map(|row| row.count(health)).sum::<u64>();
     let unseen_nodes: u64 = rows.iter().map(|row| row.tally.unseen).sum();
     let tiles = [
@@ -131,11 +140,14 @@ pub async fn overview(State(site): State<Arc<Site>>, Query(params): Query<Params
         "Fleet",
         "",
         html! {
-            h1 { "Fleet" }
+            h1 {
+                "Clusters"
+                @for rows in clusters_by_health { " " (badge(rows[0].health, &format!("{} {}", rows.len(), rows[0].verdict()))) }
+            }
             @if !policy.monitoring { p.notice { "Monitoring is off: nothing is polled, and what is shown goes stale." } }
             @if clusters.is_empty() { p.notice { "Nothing is watched yet. Add a cluster with " code { "notafter cluster add" } "." } }
             ul.tiles aria-label="Nodes by health" {
-                @for (count, health, label) in tiles { li.zero[count == 0] { strong { (count) } (badge(health, label)) } }
+                @for (count, health, label) in tiles { li.zero[count == 0] { strong { (count) small { @if count == 1 { " node" } @else { " nodes" } } } (badge(health, label)) } }
             }
             section {
                 h2 { "What expires next" }
@@ -161,7 +173,7 @@ fn cluster_table(rows: &[Row], page: usize, now: Timestamp) -> Markup {
         @for row in rows.iter().skip((page - 1) * CLUSTERS_PER_PAGE).take(CLUSTERS_PER_PAGE) {
             tr {
                 td { (cluster_link(&row.view.cluster.name)) }
-                td { (badge(row.health, if row.health == Health::Incomplete { "attention" } else { row.health.as_str() })) }
+                td { (badge(row.health, row.verdict())) }
                 td { (moment(row.tally.first_expiry.map(Timestamp::from_seconds), now)) }
                 @for count in [row.tally.by_health.values().sum(), row.tally.unseen, row.count(Health::Critical) + row.count(Health::Expiring), row.count(Health::Incomplete), row.problems.len() as u64] {
                     td.zero[count == 0] { (count) }

@@ -118,11 +118,12 @@ pub fn nodes<'a>(
                 td { (badge(health, health.as_str())) }
                 td { @if let Some((credential, it)) = first { (credential) " " (moment(Some(Timestamp::from_seconds(it.not_after)), now)) } @else { "–" } }
                 td { (moment(node.observation.as_ref().map(|it| it.at), now)) }
-                td { (node.role) }
+                @if !qualified { td { (node.role) } }
             }
         }
     };
-    table(name, &["Node", "Health", "First to expire", "Last seen", "Role"], rows)
+    let header = ["Node", "Health", "First to expire", "Last seen", "Role"];
+    table(name, &header[..header.len() - usize::from(qualified)], rows)
 }
 
 impl Site {

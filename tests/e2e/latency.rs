@@ -59,7 +59,9 @@ fn a_paused_controller_shows_as_pending_and_then_as_one_sample() {
     ];
     let watch: Value =
         watch.iter().map(|(version, kind)| json!({"apiVersion": version, "kind": kind})).collect();
-    let mut controller = chart::run(&kubernetes, &bed, &json!({"latency": {"watch": watch}}));
+    let mut command = chart::install(&kubernetes, &bed, &json!({"latency": {"watch": watch}}));
+    kubernetes.delete("/apis/apps/v1/namespaces/notafter/deployments/notafter");
+    let mut controller = bed.launch(&mut command).ready();
     assert!(controller.process.wait_for_log("no such kind").contains("Ghost"));
     controller.process.wait_for_log("ConfigMap: it has no observedGeneration");
     controller.wait_metric("change_watch_up deployment.apps", 1.0);

@@ -74,7 +74,8 @@ fn the_pages_show_what_expires_what_is_unseen_and_what_is_stuck() {
 
     let fleet = text(&document(&second, "/"));
     for expected in [
-        "0 ✖ critical 1 ? can't be seen 1 ▲ expiring 0 ▲ incomplete 174 ✔ ok",
+        "Clusters ✖ 1 critical ? 1 unknown ▲ 1 expiring ✔ 1 ok",
+        "1 node ? can't be seen 1 node ▲ expiring 0 nodes ▲ incomplete 174 nodes ✔ ok",
         "warning window: 45 days",
         "notafter renew eu-west",
         "notafter inspect us-east/cp-1",

@@ -1,0 +1,12 @@
+current-context: a
+contexts: [{name: a, context: {cluster: c, user: u}}]
+users:
+- name: u
+  user:
+    token: "t"
+clusters:
+- name: c
+  cluster:
+    server: https://localhost:1/path
+    tls-server-name: kubernetes
+    certificate-authority-data: LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0tCk1JSUJjekNDQVJtZ0F3SUJBZ0lVWEEvdml0alc3UURwOHFTT2FmZ1Fob1Z6ekZrd0NnWUlLb1pJemowRUF3SXcKRHpFTk1Bc0dBMVVFQXd3RWMyVmxaREFlRncweU5qRXlNalV4TkRFMU1UZGFGdzB6TmpFeU1qSXhOREUxTVRkYQpNQTh4RFRBTEJnTlZCQU1NQkhObFpXUXdXVEFUQmdjcWhrak9QUUlCQmdncWhrak9QUU1CQndOQ0FBUk9nejgvCkx3UU1RdjZWQmJRUm9UQzVBZzZrYXpycEZRbS91TTA5YVFtZ1hPWkFuMXh5WjcrRDZnRmRycFZuTi9TOHI5NzQKaGdLdHFmQTBrdTk0VmhwM28xTXdVVEFkQmdOVkhRNEVGZ1FVb0FDWlVEcERjK0llRkJ3SXhyMjVhZTJtcUowdwpId1lEVlIwakJCZ3dGb0FVb0FDWlVEcERjK0llRkJ3SXhyMjVhZTJtcUowd0R3WURWUjBUQVFIL0JBVXdBd0VCCi96QUtCZ2dxaGtqT1BRUURBZ05JQURCRkFpRUFsTVZvL2hZSmR5Z0daZU5mUU5pSGpxWlUxUG5lYVFvQjB5L3EKVzBXbVhid0NJRFpBSDNVdlJJOUFiK1NRei9FcklqZmxPMUJMb2hBY2trczhzSTE5UVVacgotLS0tLUVORCBDRVJUSUZJQ0FURS0tLS0tCg==
