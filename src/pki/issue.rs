@@ -18,6 +18,12 @@ pub const IDENTITY_DAYS: u32 = 365;
 /// A new identity must work on a node whose clock is a little behind.
 const BACKDATE: Duration = Duration::HOUR;
 
+/// Every inspection is a handshake, and ring makes one many times faster on P-256 than on rcgen's
+/// default, P-384.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 pub enum Holder {
     Agent { cluster: ClusterName, control_plane: bool },
     Controller,
@@ -57,7 +63,7 @@ pub fn init(dir: &Path, ca_days: u32) -> anyhow::Result<()> {
             dir.join(file).display()
         );
     }
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     // Unique, so that two CAs in one bundle can be told apart by name.
     let mut params =
         params(&format!("notafter CA {:08x}", fastrand::u32(..)), Vec::new(), ca_days)?;
@@ -116,7 +122,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = usages;
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?.pem();
         let files = [
             ("ca.crt", self.bundle.clone()),

@@ -236,8 +236,9 @@ fn the_cluster_resource_set_recipe_delivers_the_agent_with_that_clusters_identit
     let identity = kubernetes.get(&format!("/api/v1/namespaces/kube-system/secrets/{name}"));
     let certificate = write(dir.path().join("tls.crt"), decode(&identity["data"]["tls.crt"]));
     command("openssl")
-        .words("x509 -noout -ext subjectAltName -in")
+        .words("x509 -noout -text -in")
         .arg(certificate)
         .run()
-        .says("DNS:default.prod.agent.notafter.internal");
+        .says("DNS:default.prod.agent.notafter.internal")
+        .says("P-256");
 }

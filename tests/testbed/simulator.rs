@@ -59,11 +59,14 @@ pub fn roots(bed: &Bed) -> Arc<RootCertStore> {
 impl Simulator {
     pub fn start(bed: &Bed, clusters: impl IntoIterator<Item = impl std::fmt::Display>) -> Self {
         let ca_key = rcgen::KeyPair::from_pem(&read(bed.at("pki/ca.key"))).unwrap();
+        let ca_algorithm = ca_key.algorithm();
         let issuer = rcgen::Issuer::from_ca_cert_pem(&read(bed.at("pki/ca.crt")), ca_key).unwrap();
         let (provider, mut identities) = (Arc::new(crypto()), ResolvesServerCertUsingSni::new());
         for cluster in clusters {
-            let (name, key) =
-                (format!("{cluster}.agent.notafter.internal"), rcgen::KeyPair::generate().unwrap());
+            let (name, key) = (
+                format!("{cluster}.agent.notafter.internal"),
+                rcgen::KeyPair::generate_for(ca_algorithm).unwrap(),
+            );
             let certificate = rcgen::CertificateParams::new([name.clone()])
                 .unwrap()
                 .signed_by(&key, &issuer)
