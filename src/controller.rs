@@ -177,7 +177,8 @@ async fn start(
     tree.catch_up(0).await;
 
     tokio::spawn(api_listener.serve(api::router(store.clone(), agents, policy).await?));
-    let pages = settings.web.enabled.then(|| web::router(store.clone(), tls.clone(), policy));
+    let pages =
+        settings.web.enabled.then(|| web::router(store.clone(), tree.clone(), tls.clone(), policy));
     site.open(
         Exporter {
             tree: tree.clone(),

@@ -1,4 +1,4 @@
-//! The read-only fleet page. It reads the database, so every replica shows the whole fleet.
+//! The read-only fleet page. Every replica shows the whole fleet, from the database.
 
 mod cluster;
 mod fleet;
@@ -17,7 +17,7 @@ use axum::{
 };
 use http::{HeaderValue, StatusCode, header};
 use maud::{Markup, html};
-use notafter_actors::{model::Policy, names::InvalidName};
+use notafter_actors::{model::Policy, names::InvalidName, tree::Tree};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -33,6 +33,7 @@ const QUEUE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
 
 struct Site {
     store: Arc<Store>,
+    tree: Tree,
     tls: Arc<TlsDir>,
     policy: Policy,
 }
@@ -43,7 +44,7 @@ type Page = Result<Html, Failure>;
 
 struct Html(Markup);
 
-pub fn router(store: Arc<Store>, tls: Arc<TlsDir>, policy: Policy) -> Router {
+pub fn router(store: Arc<Store>, tree: Tree, tls: Arc<TlsDir>, policy: Policy) -> Router {
     Router::new()
         .route("/", get(fleet::overview))
         .route("/search", get(fleet::search))
@@ -63,7 +64,7 @@ pub fn router(store: Arc<Store>, tls: Arc<TlsDir>, policy: Policy) -> Router {
         )
         .fallback(async || Failure(StatusCode::NOT_FOUND, "There is no such page.".into()))
         .layer(middleware::map_response(harden))
-        .with_state(Arc::new(Site { store, tls, policy }))
+        .with_state(Arc::new(Site { store, tree, tls, policy }))
 }
 
 async fn take_turns(State(turns): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {

@@ -242,6 +242,9 @@ pub fn in_many_clusters(nodes: usize) {
         bed.postgres.sql("SELECT pg_database_size(current_database())").parse().unwrap();
     plain("Size of the database", stored / MIB, "MiB");
     plain("`audit verify`", milliseconds(|| controller.cli("audit verify").ok()), "ms");
+    let polled = fleet.agents.calls();
+    crate::replicas::hand_overs(bed, controller, nodes.div_ceil(100));
+    assert_eq!(fleet.agents.calls(), polled);
 }
 
 pub fn beside_silent_nodes(_: usize) {

@@ -10,6 +10,7 @@ mod baselines;
 mod fleet;
 mod kubernetes;
 mod node;
+mod replicas;
 mod report;
 mod scrape;
 

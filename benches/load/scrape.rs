@@ -36,6 +36,10 @@ pub fn time(controller: &Controller) -> f64 {
     median_milliseconds(RUNS, || fetch(&controller.web, "/metrics", ""))
 }
 
+pub fn page_time(controller: &Controller) -> f64 {
+    median_milliseconds(RUNS, || fetch(&controller.web, "/", ""))
+}
+
 pub fn against_baselines(bed: &Bed, controller: &Controller, node: &str) {
     let (text, ours) = (controller.get("/metrics").1, time(controller));
     plain("Series", text.lines().filter(|line| line.starts_with("nvke")).count() as f64, "");
@@ -51,12 +55,11 @@ pub fn against_baselines(bed: &Bed, controller: &Controller, node: &str) {
     plain("Scrape with gzip", median_milliseconds(3, packed), "ms");
     plain("Size with gzip", packed() as f64 / MIB, "MiB");
 
-    let page = || fetch(&controller.web, "/", "");
-    plain("Fleet page, first request", milliseconds(page), "ms");
-    let took = median_milliseconds(RUNS, page);
+    let took = page_time(controller);
     plain("Fleet page", took, "ms");
     figure("Fleet page / scrape", took / ours, "x", AtMost(1.0));
-    figure("Size of the fleet page", page() as f64 / 1000.0, "KB", AtMost(200.0));
+    let size = fetch(&controller.web, "/", "");
+    figure("Size of the fleet page", size as f64 / 1000.0, "KB", AtMost(200.0));
 
     // This makes the kernel forget the process's peak.
     std::fs::write(format!("/proc/{}/clear_refs", controller.process.id()), "5").unwrap();

@@ -97,7 +97,10 @@ impl TlsDir {
     reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
 )]
 pub fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    use rustls::crypto::ring::{self, kx_group::*};
+    // The default prefers P-384, which makes a handshake several times dearer.
+    let kx_groups = vec![X25519, SECP256R1, SECP384R1];
+    rustls::crypto::CryptoProvider { kx_groups, ..ring::default_provider() }
 }
 
 fn version(dir: &Path) -> Version {

@@ -36,46 +36,73 @@ pub struct Tally {
     pub first_identity_expiry: Option<Timestamp>,
 }
 
+/// Nodes of one cluster that are alike, with the first expiry of each that has one.
+pub struct Group<I> {
+    pub health: Health,
+    pub unseen: bool,
+    pub identity_expiry: Option<Timestamp>,
+    pub first_expiries: I,
+}
+
+impl Overview {
+    pub fn add(
+        &mut self,
+        cluster: ClusterId,
+        groups: impl IntoIterator<Item = Group<impl IntoIterator<Item = Option<i64>>>>,
+        now: Timestamp,
+    ) {
+        let tally = self.clusters.entry(cluster).or_default();
+        for Group { health, unseen, identity_expiry, first_expiries } in groups {
+            tally.first_identity_expiry =
+                tally.first_identity_expiry.into_iter().chain(identity_expiry).min();
+            for first in first_expiries {
+                *tally.by_health.entry(health).or_default() += 1;
+                tally.unseen += u64::from(unseen);
+                let Some(first) = first else { continue };
+                tally.first_expiry = tally.first_expiry.into_iter().chain([first]).min();
+                let week = first.saturating_sub(now.seconds()).div_euclid(7 * 86_400);
+                let week = self
+                    .weeks
+                    .entry(week.clamp(-1, (TIMELINE_WEEKS - 1).into()) as i32)
+                    .or_default();
+                *if unseen { &mut week.unseen } else { &mut week.seen } += 1;
+            }
+        }
+    }
+}
+
 impl Store {
     /// Judges each node as `attention::health` does.
-    pub async fn overview(&self, cluster: Option<ClusterId>, now: Timestamp) -> Result<Overview> {
+    pub async fn overview(&self, clusters: &[ClusterId], now: Timestamp) -> Result<Overview> {
         let limits = self.limits(now);
         let groups = sqlx::query!(
-            r#"SELECT cluster_id, NOT seen AS "unseen!", count(*) AS "nodes!", min(first) AS first,
-                      min(agent_identity_expiry) AS identity,
-                      CASE WHEN first < $2 THEN -1 WHEN first >= $2 THEN LEAST((first - $2) / 604800, $6::int) END::int AS week,
+            r#"SELECT cluster_id, NOT seen AS "unseen!",
                       CASE WHEN critical_at < $2 THEN 0 WHEN NOT seen THEN 1
                            WHEN first_expiry < $3 OR first_rotating_expiry < $4 THEN 2
-                           WHEN flawed THEN 3 ELSE 4 END AS "health!"
-               FROM (SELECT *, LEAST(first_expiry, first_rotating_expiry) AS first,
-                            (failure_kind IS NULL AND attempted_at >= $5) IS TRUE AS seen
-                     FROM nodes WHERE joined AND ($1::bigint IS NULL OR cluster_id = $1)) n
-               GROUP BY 1, 2, 6, 7"#,
-            cluster,
+                           WHEN flawed THEN 3 ELSE 4 END AS "health!",
+                      min(agent_identity_expiry) AS identity,
+                      array_agg(LEAST(first_expiry, first_rotating_expiry)) AS "firsts!: Vec<Option<i64>>"
+               FROM (SELECT *, (failure_kind IS NULL AND attempted_at >= $5) IS TRUE AS seen
+                     FROM nodes WHERE joined AND cluster_id = ANY($1)) n
+               GROUP BY 1, 2, 3"#,
+            clusters,
             limits.now,
             limits.warning,
             limits.rotating_warning,
-            limits.stale,
-            TIMELINE_WEEKS - 1
+            limits.stale
         );
         let groups = Call::Read
             .run(async { Ok(groups.fetch_all(self.session().await?.db()).await?) })
             .await?;
         let mut overview = Overview::default();
-        for group in groups {
-            let (tally, nodes) =
-                (overview.clusters.entry(group.cluster_id).or_default(), group.nodes as u64);
-            *tally.by_health.entry(Health::ALL[group.health as usize]).or_default() += nodes;
-            tally.unseen += if group.unseen { nodes } else { 0 };
-            tally.first_expiry = tally.first_expiry.into_iter().chain(group.first).min();
-            tally.first_identity_expiry = tally
-                .first_identity_expiry
-                .into_iter()
-                .chain(group.identity.map(super::rows::stamp))
-                .min();
-            if let Some(week) = group.week.map(|week| overview.weeks.entry(week).or_default()) {
-                *if group.unseen { &mut week.unseen } else { &mut week.seen } += nodes;
-            }
+        for row in groups {
+            let group = Group {
+                health: Health::ALL[row.health as usize],
+                unseen: row.unseen,
+                identity_expiry: row.identity.map(super::rows::stamp),
+                first_expiries: row.firsts,
+            };
+            overview.add(row.cluster_id, [group], now);
         }
         Ok(overview)
     }

@@ -35,7 +35,7 @@ pub async fn page(
     let views = site.store.counted_clusters(Some(&name)).await?;
     let cluster = site.store.cluster(&name).await?;
     let problems = site.store.problems(&views, now).await?;
-    let overview = site.store.overview(Some(cluster.lease.cluster), now).await?;
+    let overview = site.store.overview(&[cluster.lease.cluster], now).await?;
     let after = params.after.as_ref().map_or("", NodeName::as_str);
     let nodes = site.store.nodes_after(cluster.lease.cluster, after, NODES_PER_PAGE as i64).await?;
     Ok(parts::page(

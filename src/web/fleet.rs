@@ -1,6 +1,10 @@
 //! The first page, and search.
 
-use std::{cmp::Reverse, collections::HashSet, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use axum::extract::{Query, State};
 use maud::{Markup, html};
@@ -12,11 +16,14 @@ use notafter_actors::{
 use serde::Deserialize;
 
 use super::{
-    Page, Site,
+    Failure, Page, Site,
     parts::{self, badge, cluster_link, moment},
     timeline,
 };
-use crate::store::{ClusterView, overview::Tally};
+use crate::store::{
+    ClusterView,
+    overview::{Group, Overview, Tally},
+};
 
 const CLUSTERS_PER_PAGE: usize = 50;
 const LISTED: usize = 6;
@@ -57,10 +64,43 @@ fn health_of(problem: &Problem) -> Health {
     }
 }
 
+impl Site {
+    /// A pass over the nodes costs a tenth as much in the registry, so only the clusters that this
+    /// replica does not hold as they now stand are read from the database.
+    async fn overview(
+        &self,
+        clusters: &[ClusterView],
+        now: Timestamp,
+    ) -> Result<Overview, Failure> {
+        let mut elsewhere: HashMap<_, _> =
+            clusters.iter().map(|it| (it.cluster.lease, it.cluster.revision)).collect();
+        let mut own = self.tree.registry().snapshot().map(|it| it.clusters).unwrap_or_default();
+        own.retain(|(cluster, _)| {
+            elsewhere.get(&cluster.lease) == Some(&cluster.revision)
+                && elsewhere.remove(&cluster.lease).is_some()
+        });
+        let elsewhere: Vec<_> = elsewhere.keys().map(|lease| lease.cluster).collect();
+        let mut overview = self.store.overview(&elsewhere, now).await?;
+        for (cluster, nodes) in own {
+            let groups = nodes.iter().map(|node| Group {
+                health: attention::health(node, &self.policy, now),
+                unseen: !node.is_inspection_available(&self.policy, now),
+                identity_expiry: node.agent_identity_expiry,
+                first_expiries: [node
+                    .observation
+                    .as_ref()
+                    .and_then(|it| Some(it.report.first_to_expire()?.1.not_after))],
+            });
+            overview.add(cluster.lease.cluster, groups, now);
+        }
+        Ok(overview)
+    }
+}
+
 pub async fn overview(State(site): State<Arc<Site>>, Query(params): Query<Params>) -> Page {
     let (store, policy, now) = (&site.store, &site.policy, Timestamp::now());
-    let (clusters, mut overview) =
-        tokio::try_join!(store.clusters(None), store.overview(None, now))?;
+    let clusters = store.clusters(None).await?;
+    let mut overview = site.overview(&clusters, now).await?;
     let row = |view: &'_ ClusterView| {
         let tally = overview.clusters.remove(&view.cluster.lease.cluster).unwrap_or_default();
         let mut problems =

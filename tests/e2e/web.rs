@@ -83,6 +83,9 @@ fn the_pages_show_what_expires_what_is_unseen_and_what_is_stuck() {
     ] {
         assert!(fleet.contains(expected), "{expected}: {fleet}");
     }
+    // Each reads its own clusters from memory and the other's from the database.
+    let timeline = |it: &Controller| it.get("/").1.split_once("</svg>").unwrap().0.to_owned();
+    assert_eq!(timeline(&first), timeline(&second));
     let table = fleet.split_once("Clusters, worst first").unwrap().1;
     assert!(
         ["ap-south ✖", "us-east ?", "eu-west ▲", "eu-north ✔"]

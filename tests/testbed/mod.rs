@@ -107,7 +107,11 @@ pub fn wait_eq<T: PartialEq<U> + Debug, U: Debug>(mut actual: impl FnMut() -> T,
 
 #[allow(deprecated, reason = "the provider that the binary uses")]
 pub fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    use rustls::crypto::ring;
+    rustls::crypto::CryptoProvider {
+        kx_groups: vec![ring::kx_group::X25519],
+        ..ring::default_provider()
+    }
 }
 
 pub fn http_builder() -> ClientBuilder {
