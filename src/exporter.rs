@@ -56,7 +56,10 @@ impl Exporter {
             return (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], message)
                 .into_response();
         };
-        let catch_up = async { Some(self.tree.catch_up(self.store.revision().await.ok()?).await) };
+        let catch_up = async {
+            self.tree.catch_up(self.store.revision().await.ok()?).await;
+            Some(())
+        };
         let collected = timeout(CATCH_UP_TIMEOUT, catch_up).await.ok().flatten().is_some();
         let Some(snapshot) = self.tree.registry().snapshot() else {
             return StatusCode::SERVICE_UNAVAILABLE.into_response();

@@ -22,8 +22,8 @@ fn main() {
         return baselines::be_idle_actors(url);
     }
     let nodes = std::env::var("NODES").map_or(10_000, |it| it.parse().unwrap());
-    let parts: [(&str, fn(usize)); 6] = [
-        ("fleet", fleet::in_many_clusters),
+    let parts = [
+        ("fleet", fleet::in_many_clusters as fn(usize)),
         ("one-cluster", fleet::in_one_cluster),
         ("silent", fleet::beside_silent_nodes),
         ("node", node::check_and_agent),

@@ -40,7 +40,7 @@ impl Hosting {
             let marks =
                 self.kubernetes.get(&core(&format!("pods/{pod}")))["metadata"]["annotations"]
                     .take();
-            (marks[COUNT] == restarts.to_string()).then(|| seconds(&marks[TIME]))
+            (marks[COUNT].as_str()?.parse() == Ok(restarts)).then(|| seconds(&marks[TIME]))
         })
     }
 
