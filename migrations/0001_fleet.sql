@@ -90,3 +90,9 @@ CREATE TABLE nodes (
 ) WITH (fillfactor = 80);
 
 CREATE INDEX nodes_changed ON nodes (cluster_id, revision);
+
+-- The latest attempt was at the node's present address and role, succeeded, and is fresh.
+CREATE FUNCTION is_seen(n nodes, earliest timestamptz, latest timestamptz) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT (n.served_revision >= n.target_revision AND n.failure_kind IS NULL
+            AND n.attempted_at BETWEEN earliest AND latest) IS TRUE
+$$;

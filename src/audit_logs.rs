@@ -72,6 +72,10 @@ impl Caches {
         Ok(namespace.is_some_and(|it| it.labels().get(HOSTED).is_some_and(|value| value == "true")))
     }
 
+    fn has_storage_classes(&self) -> bool {
+        !self.storage_classes.all().is_empty()
+    }
+
     /// The class with this name, else the cluster's default, which is the newest marked so.
     async fn storage_class(&self, name: Option<&str>) -> kube::Result<Option<Arc<StorageClass>>> {
         let Some(name) = name else {

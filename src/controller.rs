@@ -231,10 +231,12 @@ fn identity_dir(settings: &Settings) -> anyhow::Result<PathBuf> {
     }
     let pki = settings.data_dir()?.join("pki");
     let own = pki.join("controller");
-    if !pki.join("ca.key").exists() {
+    let has_key = pki.join("ca.key").exists();
+    if !has_key && !pki.join("ca.crt").exists() {
         issue::init(&pki, issue::CA_DAYS)?;
-    } else if !TlsDir::mutual(&own)
-        .is_ok_and(|it| it.current().identity.expiry > Timestamp::now() + DAY * 90)
+    } else if has_key
+        && !TlsDir::mutual(&own)
+            .is_ok_and(|it| it.current().identity.expiry > Timestamp::now() + DAY * 90)
     {
         issue::Authority::open(&pki)?.issue_own(&pki, issue::IDENTITY_DAYS)?;
     }

@@ -60,7 +60,8 @@ impl Exporter {
             self.tree.catch_up(self.store.revision().await.ok()?).await;
             Some(())
         };
-        let collected = timeout(CATCH_UP_TIMEOUT, catch_up).await.ok().flatten().is_some();
+        let collected = timeout(CATCH_UP_TIMEOUT, catch_up).await.ok().flatten().is_some()
+            && !self.tree.cannot_write();
         let Some(snapshot) = self.tree.registry().snapshot() else {
             return StatusCode::SERVICE_UNAVAILABLE.into_response();
         };
@@ -76,9 +77,8 @@ impl Exporter {
         let (gzip, recorder, runtime) =
             (accepts_gzip(headers), self.recorder.clone(), Handle::current());
         tokio::task::spawn_blocking(move || {
-            let send = |chunk: Vec<u8>| {
-                let sent =
-                    runtime.block_on(chunks.send_timeout(Some(Bytes::from(chunk)), STALL_TIMEOUT));
+            let send = |chunk: Bytes| {
+                let sent = runtime.block_on(chunks.send_timeout(Some(chunk), STALL_TIMEOUT));
                 sent.map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe))
             };
             if render(&scrape, &recorder, gzip, send).is_ok() {
@@ -110,22 +110,22 @@ fn render(
     scrape: &fleet::Scrape,
     recorder: &PrometheusHandle,
     gzip: bool,
-    send: impl Fn(Vec<u8>) -> io::Result<()>,
+    send: impl Fn(Bytes) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut encoder = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
-    let mut emit = |chunk: Vec<u8>| match &mut encoder {
+    let mut emit = |chunk: Bytes| match &mut encoder {
         None => send(chunk),
         Some(encoder) => {
             encoder.write_all(&chunk)?;
             let ready = encoder.get_ref().len() >= fleet::CHUNK_BYTES / 4;
-            if ready { send(std::mem::take(encoder.get_mut())) } else { Ok(()) }
+            if ready { send(std::mem::take(encoder.get_mut()).into()) } else { Ok(()) }
         }
     };
     scrape.render(&mut emit)?;
     workqueue::refresh();
-    emit(process::render().into_bytes())?;
-    emit(recorder.render().into_bytes())?;
-    encoder.map_or(Ok(()), |encoder| send(encoder.finish()?))
+    emit(process::render().into())?;
+    emit(recorder.render().into())?;
+    encoder.map_or(Ok(()), |encoder| send(encoder.finish()?.into()))
 }
 
 fn accepts_gzip(headers: &HeaderMap) -> bool {

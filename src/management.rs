@@ -10,7 +10,7 @@ use kube::{
     config::{KubeConfigOptions, KubeconfigError},
     runtime::{WatchStreamExt, watcher},
 };
-use notafter_actors::text;
+use notafter_actors::{closed_set, text};
 use serde::de::DeserializeOwned;
 use tower::timeout::TimeoutLayer;
 
@@ -94,38 +94,62 @@ pub fn describe(error: &kube::Error) -> String {
     }
 }
 
+/// For a tenant's API server, whose own words are left out: a gateway may repeat our token in them.
+pub fn describe_untrusted(error: &kube::Error) -> String {
+    let kube::Error::Api(status) = error else { return describe(error) };
+    let code = http::StatusCode::from_u16(status.code).unwrap_or(http::StatusCode::BAD_GATEWAY);
+    let advice = if code.is_client_error() { "; check the kubeconfig and its rights" } else { "" };
+    format!("the API server answered {code}{advice}")
+}
+
+closed_set! {
+    /// What a watch is for.
+    pub enum Purpose {
+        ClusterDiscovery = "cluster_discovery",
+        NodeDiscovery = "node_discovery",
+        AuditLogs = "audit_logs",
+        VolumeSnapshots = "volume_snapshots",
+        Latency = "latency",
+    }
+}
+
+impl Purpose {
+    pub fn errors(self) -> metrics::Counter {
+        metrics::counter!("nvke_controller_watch_errors_total", "name" => self.as_str())
+    }
+}
+
 /// A watch that backs off after each failure, and logs a cause when it is new.
 pub fn watch<K>(
+    purpose: Purpose,
     api: Api<K>,
     config: watcher::Config,
 ) -> BoxStream<'static, Result<watcher::Event<K>, String>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
+    use watcher::Error::*;
     let (path, mut last_cause) = (api.resource_url().to_owned(), None);
+    let describe = if purpose == Purpose::NodeDiscovery { describe_untrusted } else { describe };
     let events = watcher(api, config.page_size(PAGE_SIZE)).default_backoff();
-    let explain = move |event: watcher::Result<_>| match event {
-        // The resource version is too old, and a new list follows.
-        Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
-        Ok(event) => Some(Ok(event)),
-        Err(error) => {
-            let cause = describe_watch(&error);
-            if last_cause.replace(cause.clone()).as_ref() != Some(&cause) {
-                tracing::warn!(path, cause, "a watch failed and will be retried");
+    let explain = move |event: watcher::Result<_>| {
+        let cause = match event {
+            Ok(event) => return Some(Ok(event)),
+            // The resource version is too old, and a new list follows.
+            Err(WatchError(status)) if status.code == 410 => return None,
+            Err(WatchError(status)) => describe(&kube::Error::Api(status)),
+            Err(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error)) => {
+                describe(&error)
             }
-            Some(Err(cause))
+            Err(other) => text::error_chain(&other),
+        };
+        purpose.errors().increment(1);
+        if last_cause.replace(cause.clone()).as_ref() != Some(&cause) {
+            tracing::warn!(path, cause, "a watch failed and will be retried");
         }
+        Some(Err(cause))
     };
     tokio_stream::StreamExt::filter_map(events, explain).boxed()
-}
-
-pub fn describe_watch(error: &watcher::Error) -> String {
-    use watcher::Error::*;
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => describe(error),
-        WatchError(status) => text::clean(&status.message),
-        other => text::error_chain(other),
-    }
 }
 
 pub fn has_code(error: &kube::Error, code: u16) -> bool {

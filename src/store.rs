@@ -61,6 +61,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         let code = error.as_database_error().and_then(|error| error.code());
+        if code.as_deref() == Some("55P03") {
+            return Self::Refused(
+                "another change, such as a large apply, is under way; try again".into(),
+            );
+        }
         // Data exceptions, broken constraints and exceeded limits.
         let is_bad_data =
             code.is_some_and(|code| ["22", "23", "54"].iter().any(|it| code.starts_with(it)));

@@ -42,7 +42,7 @@ pub fn init(service: &'static str, format: LogFormat) -> anyhow::Result<()> {
     let wanted = std::env::var("RUST_LOG").ok().filter(|it| !it.is_empty());
     let wanted: Targets = wanted
         .as_deref()
-        .unwrap_or("info,sqlx=error")
+        .unwrap_or("info")
         .parse()
         .context("RUST_LOG takes a level, or a list such as info,notafter=debug")?;
     // One filter for all layers. With one each, a library that only asks whether it may log can
@@ -52,8 +52,10 @@ pub fn init(service: &'static str, format: LogFormat) -> anyhow::Result<()> {
         if target.starts_with("notafter") {
             return it.is_span() || wanted.would_enable(target, level);
         }
-        // Libraries print whole Secrets and request bodies when they are verbose.
-        let is_safe = it.is_event() && *level <= Level::WARN && !target.starts_with("kube");
+        // Libraries print request bodies when they are verbose. Even as warnings, kube prints
+        // whole Secrets, and sqlx the parameters of its URL.
+        let most = if target.starts_with("sqlx") { Level::ERROR } else { Level::WARN };
+        let is_safe = it.is_event() && *level <= most && !target.starts_with("kube");
         is_safe && wanted.would_enable(target, level)
     });
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);

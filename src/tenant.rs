@@ -85,22 +85,20 @@ impl Tenants {
 
     /// Read afresh for each use, so a changed one is picked up and none stays in memory.
     async fn find(&self, cluster: &Cluster) -> Result<Found, ReadError> {
-        let from_secret = async {
-            let name = self.secret_of(cluster).ok_or(ReadError::NoKubeconfig)?;
-            let fail = |why: String| ReadError::Failed(format!("the Secret {name}: {why}"));
-            let secret =
-                self.secrets(&name).await.map_err(ReadError::Failed)?.get_opt(name.name()).await;
-            let secret = secret
-                .map_err(|error| fail(management::describe(&error)))?
-                .ok_or_else(|| fail("it does not exist".into()))?;
-            let bytes = kubeconfig_in(&secret)
-                .ok_or_else(|| fail("it has no key `value` or `kubeconfig`".into()))?;
-            Ok(Found { bytes: bytes.to_vec(), origin: format!("the Secret {name}") })
+        // A file stands in only where there is no Secret, never for one that can't be read now.
+        let absent = |why| self.find_file(cluster)?.ok_or(why);
+        let Some(name) = self.secret_of(cluster) else { return absent(ReadError::NoKubeconfig) };
+        let failure = |why: &str| ReadError::Failed(format!("the Secret {name}: {why}"));
+        let secret = match self.secrets(&name).await {
+            Ok(secrets) => secrets.get_opt(name.name()).await,
+            Err(no_management_cluster) => return absent(ReadError::Failed(no_management_cluster)),
         };
-        match from_secret.await {
-            Err(why) => self.find_file(cluster)?.ok_or(why),
-            found => found,
-        }
+        let Some(secret) = secret.map_err(|error| failure(&management::describe(&error)))? else {
+            return absent(failure("it does not exist"));
+        };
+        let bytes = kubeconfig_in(&secret)
+            .ok_or_else(|| failure("it has no key `value` or `kubeconfig`"))?;
+        Ok(Found { bytes: bytes.to_vec(), origin: format!("the Secret {name}") })
     }
 
     fn find_file(&self, cluster: &Cluster) -> Result<Option<Found>, ReadError> {

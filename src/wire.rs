@@ -4,6 +4,7 @@ use notafter_actors::{
     catalog::{Credential, Reason, Role},
     inspection::{Certificate, Finding, Report, State},
     model::RenewalMode,
+    renewal::EtcdMembers,
     text,
 };
 use notafter_proto as pb;
@@ -12,6 +13,11 @@ use crate::rfc3339::X509_SECONDS;
 
 /// Of the names outside the catalog in one reply, so that an agent can't flood the log.
 const MAX_LOGGED_NAMES: usize = 8;
+
+pub fn decode_members(members: pb::EtcdMembers) -> EtcdMembers {
+    let pb::EtcdMembers { voters, healthy_voters, learners } = members;
+    EtcdMembers { voters, healthy_voters, learners }
+}
 
 pub fn encode_role(role: Role) -> i32 {
     match role {

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::{
-    catalog::Credential,
+    catalog::{Credential, Layout},
     closed_set,
     inspection::{FailureKind, Finding},
     maintenance::{CycleState, RotationState},
@@ -154,9 +154,11 @@ pub fn of_node(
         return Vec::new();
     }
     let seen = node.is_inspection_available(policy, now);
+    let layout = node.observation.as_ref().and_then(|it| it.report.layout);
     let findings = node.observation.iter().flat_map(|it| &it.report.findings);
-    let mut problems: Vec<_> =
-        findings.flat_map(|finding| of_finding(cluster, finding, seen, policy, now)).collect();
+    let mut problems: Vec<_> = findings
+        .flat_map(|finding| of_finding(cluster, layout, finding, seen, policy, now))
+        .collect();
     if !seen {
         problems.push(not_inspected(cluster, node, policy, now));
     }
@@ -171,6 +173,7 @@ pub fn of_node(
 
 fn of_finding(
     cluster: &ClusterName,
+    layout: Option<Layout>,
     finding: &Finding,
     seen: bool,
     policy: &Policy,
@@ -183,7 +186,12 @@ fn of_finding(
     {
         let caveat = if seen { "" } else { ", when last seen" };
         let summary = format!("{credential} {}{caveat}", expiry_phrase(not_after, now));
-        let remedy = remedy(cluster, credential, not_after <= now.seconds());
+        let remedy = match layout {
+            Some(layout @ (Layout::K3s | Layout::Rke2)) if !credential.is_ca() => {
+                format!("restart {layout} on the node, which renews it")
+            }
+            _ => remedy(cluster, credential, not_after <= now.seconds()),
+        };
         let problem = Problem::new(Kind::Expiring, summary, remedy);
         problems.push(Problem { severity, not_after: Some(not_after), ..problem });
     }
@@ -222,6 +230,9 @@ fn not_inspected(cluster: &ClusterName, node: &Node, policy: &Policy, now: Times
     let inspect = format!("notafter inspect {cluster}/{}", node.name);
     let (summary, first) = match node.attempt.as_ref().map(|it| (it.at, &it.failure)) {
         None => ("not inspected yet".to_owned(), ""),
+        Some((at, None)) if policy.is_fresh(at, now) => {
+            ("not inspected since its address or role changed".to_owned(), "")
+        }
         Some((at, None)) => (format!("last inspected {}", relative(at, now)), ""),
         Some((_, Some(failure))) => (
             format!("cannot be inspected ({}): {}", failure.kind, failure.detail()),

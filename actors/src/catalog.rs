@@ -130,6 +130,7 @@ closed_set! {
         KubeletEmbedsCertificate = "kubelet_embeds_certificate",
         ServingCsrAwaited = "serving_csr_awaited",
         OtherDatastore = "other_datastore",
+        KubeletConfUnreadable = "kubelet_conf_unreadable",
     }
 }
 
@@ -148,6 +149,9 @@ impl Note {
             }
             Self::ServingCsrAwaited => {
                 "serverTLSBootstrap is on, but the kubelet has been issued no serving certificate"
+            }
+            Self::KubeletConfUnreadable => {
+                "kubelet.conf can't be read or understood, so a certificate in it would go unseen"
             }
             Self::OtherDatastore => "there is no embedded etcd, so etcd's credentials are optional",
         }

@@ -40,9 +40,12 @@ pub struct Policy {
     pub renewal_threshold: Duration,
 }
 
+/// A stored time further ahead than this is from a wrong clock, and says nothing of how old it is.
+pub const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
+
 impl Policy {
     pub fn is_fresh(&self, at: Timestamp, now: Timestamp) -> bool {
-        now.since(at) <= self.observation_max_age
+        (now - self.observation_max_age..=now + MAX_CLOCK_SKEW).contains(&at)
     }
 }
 
@@ -124,9 +127,12 @@ pub struct Observation {
 }
 
 impl Node {
-    /// The latest attempt succeeded, and not too long ago.
+    /// The latest attempt was at its present address and role, succeeded, and is fresh. The SQL
+    /// function `is_seen` says the same.
     pub fn is_inspection_available(&self, policy: &Policy, now: Timestamp) -> bool {
-        self.attempt.as_ref().is_some_and(|it| it.failure.is_none() && policy.is_fresh(it.at, now))
+        self.attempt.as_ref().is_some_and(|it| {
+            it.served >= self.target_revision && it.failure.is_none() && policy.is_fresh(it.at, now)
+        })
     }
 
     /// `None` while nothing will poll it.
@@ -136,7 +142,7 @@ impl Node {
     }
 }
 
-/// A stored due time is capped, since the interval may have shrunk or the clock stepped back.
+/// A stored due time is capped, since the interval may have shrunk.
 pub(crate) fn next_attempt(
     last: Option<&Attempt>,
     wanted: Revision,
@@ -144,8 +150,8 @@ pub(crate) fn next_attempt(
     now: Timestamp,
 ) -> Timestamp {
     match last {
-        Some(last) if last.served >= wanted => {
-            last.schedule.due.min(last.at.min(now) + policy.inspection_interval)
+        Some(last) if last.served >= wanted && last.at <= now + MAX_CLOCK_SKEW => {
+            last.schedule.due.min(last.at + policy.inspection_interval)
         }
         _ => now,
     }

@@ -201,9 +201,13 @@ impl Health {
         if let Some((component, why)) = self.failing.first() {
             return Err(format!("{component} is not healthy: {why}"));
         }
-        let Some(EtcdMembers { voters, healthy_voters, learners }) = self.etcd else {
-            return Ok(());
-        };
+        self.etcd.map_or(Ok(()), EtcdMembers::can_spare_one)
+    }
+}
+
+impl EtcdMembers {
+    pub fn can_spare_one(self) -> Result<(), String> {
+        let Self { voters, healthy_voters, learners } = self;
         let quorum = voters / 2 + 1;
         if learners > 0 {
             Err("etcd has a learner".into())

@@ -23,7 +23,13 @@ pub(crate) mod fakes;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use ractor::{Actor, ActorRef, SpawnErr};
@@ -68,6 +74,7 @@ pub(crate) struct Shared {
     loaded: watch::Sender<Option<Revision>>,
     /// Held while the registry and the database may differ, so that they have one writer.
     writing: tokio::sync::Mutex<()>,
+    cannot_write: AtomicBool,
     fleet: Mutex<Option<ActorRef<fleet::Message>>>,
 }
 
@@ -105,6 +112,7 @@ impl Tree {
             csr_reads: lanes("csr_snapshots", CSR_READS_IN_FLIGHT),
             loaded: watch::Sender::new(None),
             writing: tokio::sync::Mutex::default(),
+            cannot_write: AtomicBool::default(),
             fleet: Mutex::default(),
         });
         children::register_restart_counters(&shared.ports);
@@ -114,6 +122,11 @@ impl Tree {
 
     pub fn registry(&self) -> &Registry {
         &self.shared.registry
+    }
+
+    /// The last commit failed. A database that is full or read-only still answers reads.
+    pub fn cannot_write(&self) -> bool {
+        self.shared.cannot_write.load(Relaxed)
     }
 
     /// Ends once the registry is no older than `revision`.

@@ -27,6 +27,9 @@ hostPaths:
   # kubespray's etcd.
   - /etc/ssl/etcd
 
+# Add DAC_READ_SEARCH where some of those files are not root's, as with kubespray's etcd.
+addCapabilities: []
+
 resources:
   requests:
     cpu: 5m

@@ -132,6 +132,14 @@ resources:
   limits:
     memory: 1Gi
 
+# On OpenShift, which assigns the three ids itself, set them to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

@@ -69,15 +69,16 @@ pub async fn pod(caches: Arc<Caches>, request: Arc<Request>) -> Mutation {
     if !is_name(&claim) {
         return Err("the pod's name is not valid".into());
     }
-    // Its claim would never bind, and the pod would never start.
-    if let Some(class) = spec.storage.class_name()
-        && caches
-            .storage_class(Some(class))
-            .await
-            .map_err(|error| management::describe(&error))?
-            .is_none()
-    {
-        return Err(format!("there is no StorageClass {class}"));
+    // Its claim would never bind, and the pod would never start. A cluster with no classes at all
+    // has its volumes made by hand.
+    let wanted = spec.storage.class_name();
+    let class = caches.storage_class(wanted).await.map_err(|error| management::describe(&error))?;
+    match (class, wanted) {
+        (None, Some(name)) => return Err(format!("there is no StorageClass {name}")),
+        (None, None) if caches.has_storage_classes() => {
+            return Err("there is no default StorageClass".into());
+        }
+        _ => {}
     }
     if request.dry_run != Some(true) {
         claims::create(&caches.client, namespace, &claim, &edited["metadata"], &spec.storage)

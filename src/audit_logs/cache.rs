@@ -11,12 +11,13 @@ use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use tokio::sync::broadcast;
 
-use crate::management;
+use crate::management::{self, Purpose};
 
 type Objects<K> = BTreeMap<(String, String), Arc<K>>;
 
 /// Unlike kube's own store, it can be filled again after its job restarts, and read by namespace.
 pub struct Cache<K> {
+    purpose: Purpose,
     api: Api<K>,
     selector: String,
     /// `None` until a list has been read to its end.
@@ -30,11 +31,16 @@ where
 {
     pub fn new(client: &Client, label_selector: &str) -> Self {
         Self {
+            purpose: Purpose::AuditLogs,
             api: Api::all(client.clone()),
             selector: label_selector.to_owned(),
             objects: RwLock::default(),
             changes: broadcast::Sender::new(1024),
         }
+    }
+
+    pub fn for_purpose(self, purpose: Purpose) -> Self {
+        Self { purpose, ..self }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -76,7 +82,7 @@ where
             label_selector: Some(self.selector.clone()).filter(|it| !it.is_empty()),
             ..Default::default()
         };
-        let mut events = management::watch(self.api.clone(), config);
+        let mut events = management::watch(self.purpose, self.api.clone(), config);
         let mut listing = Objects::new();
         let entry = |mut object: K| {
             object.meta_mut().managed_fields = None;

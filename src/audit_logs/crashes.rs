@@ -85,10 +85,6 @@ impl Crash {
     pub fn noted_on(object: &impl ResourceExt) -> Option<Self> {
         serde_json::from_str(object.annotations().get(CRASH)?).ok()
     }
-
-    pub fn pod_name(&self) -> &str {
-        &self.pod
-    }
 }
 
 pub struct Handler<'a> {
@@ -110,19 +106,19 @@ impl Handler<'_> {
     }
 
     /// Reads both afresh, since a cache may lag behind our own last write. Gives when to look again.
-    pub async fn handle(&self, pod: &str, claim: &str) -> anyhow::Result<Option<Timestamp>> {
+    pub async fn handle(&self, cached: Crash, claim: &str) -> anyhow::Result<Option<Timestamp>> {
         let Some(claim) =
             self.api::<PersistentVolumeClaim>().get_opt(claim).await.map_err(explain)?
         else {
             return Ok(None);
         };
-        let pod = self.api::<Pod>().get_opt(pod).await.map_err(explain)?;
+        let pod = self.api::<Pod>().get_opt(&cached.pod).await.map_err(explain)?;
         let noted = Crash::noted_on(&claim);
         // A noted crash of a pod that has gone comes before any of its namesake's.
         let pod = pod.filter(|pod| {
             noted.as_ref().is_none_or(|noted| pod.uid().as_ref() == Some(&noted.pod_uid))
         });
-        let mut crash = pod.as_ref().map_or(noted.clone(), Crash::of);
+        let mut crash = pod.as_ref().map_or(noted.clone().or(Some(cached)), Crash::of);
         if let Some((crash, noted)) =
             crash.as_mut().zip(noted.as_ref()).filter(|(new, old)| new.covered == old.covered)
         {
@@ -150,7 +146,8 @@ impl Handler<'_> {
     ) -> anyhow::Result<Option<Timestamp>> {
         let now = Timestamp::now();
         let due = crash.last_snapshot_at.map(|at| at + self.settings.min_interval());
-        if due.is_some_and(|due| due > now) {
+        // With its pod gone there is nothing to wait for, and the claim may go at any time.
+        if pod.is_some() && due.is_some_and(|due| due > now) {
             return Ok(due);
         }
         let subject = pod.map_or_else(|| claim.object_ref(&()), |pod| pod.object_ref(&()));

@@ -2,7 +2,7 @@
 //! namespace's snapshots have one writer.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     convert::Infallible,
     sync::Arc,
     time::Duration,
@@ -86,7 +86,9 @@ impl Job for Snapshotter {
             caches: self.0.clone(),
             pods: Cache::new(client, &format!("app={API_SERVER}")),
             claims: Cache::new(client, &format!("{}={}", MANAGED_BY.0, MANAGED_BY.1)),
-            snapshots: Cache::new(client, &crashes::selector()),
+            // Counted apart, since their CRD may rightly be absent.
+            snapshots: Cache::new(client, &crashes::selector())
+                .for_purpose(management::Purpose::VolumeSnapshots),
             events: Recorder::new(client.clone(), "notafter".into()),
             queue: Queue::new("audit_log_snapshots"),
             waiting: Mutex::default(),
@@ -212,13 +214,11 @@ impl Context {
             pods.iter().filter_map(|pod| Some((Crash::of(pod)?, claims::of(pod)?.to_owned())));
         let noted =
             claims.iter().filter_map(|claim| Some((Crash::noted_on(&**claim)?, claim.name_any())));
-        let crashes: BTreeSet<_> = crashed
-            .chain(noted)
-            .map(|(crash, claim)| (crash.pod_name().to_owned(), claim))
-            .collect();
+        let crashes: BTreeMap<_, _> =
+            crashed.chain(noted).map(|(crash, claim)| (claim, crash)).collect();
         let handler = Handler { caches: &self.caches, events: &self.events, settings, namespace };
-        for (pod, claim) in crashes {
-            results.push(handler.handle(&pod, &claim).await);
+        for (claim, crash) in crashes {
+            results.push(handler.handle(crash, &claim).await);
         }
 
         let snapshots = self.snapshots.within(namespace);
@@ -252,11 +252,9 @@ impl Context {
                     && pod.metadata.deletion_timestamp.is_none()
                     && in_scope(pod.namespace())
             });
-            let failed = self
-                .snapshots
-                .all()
-                .into_iter()
-                .filter(|it| it.has_failed() && in_scope(it.namespace()));
+            let failed = self.snapshots.all().into_iter().filter(|it| {
+                (it.has_failed() || it.is_overdue(Timestamp::now())) && in_scope(it.namespace())
+            });
             for (name, count) in GAUGES.into_iter().zip([pods.len(), bare.count(), failed.count()])
             {
                 gauge!(name).set(count as f64);

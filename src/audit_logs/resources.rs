@@ -8,9 +8,10 @@ use kube::{
     Api, Client, CustomResource, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
+use notafter_actors::time::{HOUR, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{config::duration::GoDuration, management};
+use crate::{config::duration::GoDuration, management, rfc3339};
 
 #[derive(CustomResource, Debug, Clone, Serialize, Deserialize)]
 #[kube(
@@ -82,10 +83,20 @@ pub struct SnapshotStatus {
 }
 
 impl VolumeSnapshot {
+    pub fn is_ready(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.ready_to_use == Some(true))
+    }
+
     pub fn has_failed(&self) -> bool {
-        self.status
-            .as_ref()
-            .is_some_and(|status| status.error.is_some() && status.ready_to_use != Some(true))
+        !self.is_ready() && self.status.as_ref().is_some_and(|status| status.error.is_some())
+    }
+
+    /// Perhaps no snapshotter runs.
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        !self.is_ready()
+            && self
+                .creation_timestamp()
+                .is_some_and(|at| now.since(rfc3339::from_jiff(at.0)) > HOUR)
     }
 }
 

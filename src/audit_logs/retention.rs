@@ -6,7 +6,8 @@ use kube::ResourceExt;
 
 use super::{crashes::CLAIM_LABEL, resources::VolumeSnapshot};
 
-/// Per claim, then per namespace: failed ones first, then the oldest.
+/// Per claim, then per namespace: failed ones first, then the oldest. One that is not ready yet
+/// displaces no ready one, since it may still fail.
 pub fn excess(
     mut snapshots: Vec<Arc<VolumeSnapshot>>,
     per_claim: usize,
@@ -16,12 +17,16 @@ pub fn excess(
     snapshots.sort_by_cached_key(|it| {
         std::cmp::Reverse((!it.has_failed(), it.creation_timestamp(), it.name_any()))
     });
-    let (mut by_claim, mut kept) = (HashMap::new(), 0);
+    // Each count is of all that are kept, and of the ready ones among them.
+    let (mut by_claim, mut in_namespace) = (HashMap::new(), [0; 2]);
     snapshots.retain(|snapshot| {
-        let of_claim = by_claim.entry(snapshot.labels().get(CLAIM_LABEL).cloned()).or_insert(0);
-        *of_claim += 1;
-        let keep = *of_claim <= per_claim && kept < per_namespace;
-        kept += usize::from(keep);
+        let of_claim =
+            by_claim.entry(snapshot.labels().get(CLAIM_LABEL).cloned()).or_insert([0; 2]);
+        let rivals = usize::from(snapshot.is_ready());
+        let keep = of_claim[rivals] < per_claim && in_namespace[rivals] < per_namespace;
+        for counts in [of_claim, &mut in_namespace].into_iter().filter(|_| keep) {
+            counts[..=rivals].iter_mut().for_each(|count| *count += 1);
+        }
         !keep
     });
     snapshots
@@ -33,7 +38,7 @@ mod tests {
 
     use super::*;
 
-    /// A name is its claim, its age rank from the oldest, then `f` if failed or `d` if being deleted.
+    /// A name is its claim, its age rank from the oldest, then `f`ailed, `d`eleting or `r`eady.
     fn doomed(names: &[&str], per_claim: usize, per_namespace: usize) -> Vec<String> {
         let snapshot = |name: &&str| {
             let at = format!("2027-01-0{}T00:00:00Z", &name[1..2]);
@@ -41,7 +46,7 @@ mod tests {
                 "name": name, "labels": {CLAIM_LABEL: &name[..1]}, "creationTimestamp": at,
                 "deletionTimestamp": name.ends_with('d').then_some(&at),
             });
-            let status = json!({"error": name.ends_with('f').then_some(json!({}))});
+            let status = json!({"readyToUse": name.ends_with('r'), "error": name.ends_with('f').then_some(json!({}))});
             Arc::new(
                 serde_json::from_value(json!({"metadata": metadata, "spec": {}, "status": status}))
                     .unwrap(),
@@ -63,5 +68,7 @@ mod tests {
         assert_eq!(doomed(&names, 2, 6), ["a5f", "b2"]);
         assert_eq!(doomed(&names, 2, 3), ["a1", "a5f", "b2"]);
         assert_eq!(doomed(&names, 3, 4), ["a1", "a5f"]);
+        assert_eq!(doomed(&["a1r", "a2", "a3"], 1, 1), ["a2"]);
+        assert_eq!(doomed(&["a1r", "a2r", "a3"], 1, 1), ["a1r"]);
     }
 }

@@ -126,9 +126,13 @@ impl Reporter {
                 "StorageClassNotFound",
                 format!("there is no StorageClass {name}, so new pods get no claim"),
             )),
-            (None, None) => Err((
+            (None, None) if self.0.has_storage_classes() => Err((
                 "NoDefaultStorageClass",
-                "there is no default StorageClass, so a new pod waits for a volume made by hand"
+                "there is no default StorageClass, so new pods get no claim".into(),
+            )),
+            (None, None) => Err((
+                "NoStorageClasses",
+                "there is no StorageClass at all, so a new pod waits for a volume made by hand"
                     .into(),
             )),
         };

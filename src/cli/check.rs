@@ -3,10 +3,10 @@ use std::path::PathBuf;
 use anyhow::bail;
 use clap::Args;
 use notafter_actors::{
-    attention::{expiry_phrase, urgency},
+    attention::expiry_phrase,
     catalog::Role,
     inspection::Finding,
-    time::Timestamp,
+    time::{DAY, Timestamp},
 };
 use serde_json::{Value, json};
 
@@ -53,7 +53,8 @@ impl Check {
         let now = Timestamp::now();
         let expiring = |finding: &Finding| {
             let not_after = finding.state.certificate()?.not_after;
-            urgency(finding.credential, not_after, self.warning_days, now).map(|_| not_after)
+            let window = DAY * finding.credential.warning_days(self.warning_days);
+            (not_after < (now + window).seconds()).then_some(not_after)
         };
         let findings = || report.findings.iter().zip(&paths);
         let json = || {

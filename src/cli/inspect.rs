@@ -51,6 +51,10 @@ impl Inspect {
             return Ok(Found::Fine);
         }
 
+        let lost = all.total.saturating_sub(all.nodes.len() as u64);
+        if lost > 0 {
+            output::note(format_args!("{} went before being inspected.", count(lost, "node")));
+        }
         all.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let csrs = all.cluster.as_ref().map(|it| match it.csr_error.as_str() {
             "" => format!("\n\nCSRs: {}.", cluster::csrs(it)),
@@ -62,6 +66,8 @@ impl Inspect {
         )?;
         let csrs_failed =
             !all.csr_skipped && all.cluster.is_some_and(|it| !it.csr_error.is_empty());
-        Ok(Found::problem_if(csrs_failed || all.nodes.iter().any(|node| node.failure.is_some())))
+        Ok(Found::problem_if(
+            lost > 0 || csrs_failed || all.nodes.iter().any(|node| node.failure.is_some()),
+        ))
     }
 }

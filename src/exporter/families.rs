@@ -4,7 +4,7 @@ use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use notafter_actors::change;
 
 use self::Type::*;
-use crate::{ledger::WriteResult, tenant::kubeconfig::Source};
+use crate::{ledger::WriteResult, management::Purpose, tenant::kubeconfig::Source};
 
 pub const PREFIX: &str = "nvke_controller_";
 
@@ -35,6 +35,7 @@ const FAMILIES: &[(&str, Type, &str)] = &[
     ("serving_csr_oldest_pending_age_seconds", Gauge, "Age of the oldest pending kubelet-serving CSR, or 0."),
     ("serving_csr_observation_age_seconds", Gauge, "Time since the stored CSR observation, or -1."),
     ("discovery_nodes_left_out", Gauge, "Tenant Nodes that discovery did not register."),
+    ("discovery_failed", Gauge, "Present while a tenant's Nodes can't be listed or watched."),
     ("renewal_state", Gauge, "State of the latest renewal cycle, one-hot."),
     ("renewal_overdue_seconds", Gauge, "Time past the due time of scheduled renewal, or 0."),
     ("renewal_active_seconds", Gauge, "Age of an accepted renewal cycle, or 0."),
@@ -58,7 +59,7 @@ const FAMILIES: &[(&str, Type, &str)] = &[
     ("audit_log_snapshots_created_total", Counter, "VolumeSnapshots created after a crash."),
     ("audit_log_snapshots_deleted_total", Counter, "VolumeSnapshots deleted by retention."),
     ("audit_log_snapshot_errors_total", Counter, "Failed attempts to create a VolumeSnapshot."),
-    ("audit_log_snapshots_failed", Gauge, "Our VolumeSnapshots that report an error."),
+    ("audit_log_snapshots_failed", Gauge, "Our VolumeSnapshots that report an error or are not ready after an hour."),
     ("audit_log_pods_without_claim", Gauge, "Hosted API server pods whose logs are on no claim."),
     ("audit_log_pods_cached", Gauge, "Pods held in memory for audit log persistence."),
     ("workqueue_depth", Gauge, "Work that waits."),
@@ -67,6 +68,7 @@ const FAMILIES: &[(&str, Type, &str)] = &[
     ("workqueue_queue_duration_seconds", Histogram, "Time that work waited."),
     ("workqueue_work_duration_seconds", Histogram, "Time that work took."),
     ("workqueue_longest_running_processor_seconds", Gauge, "Age of the oldest work in progress."),
+    ("watch_errors_total", Counter, "Failed attempts to list or watch Kubernetes objects."),
     ("actor_restarts_total", Counter, "Actors restarted by their supervisor."),
     ("database_call_duration_seconds", Histogram, "Time that database calls took."),
     ("process_resident_memory_bytes", Gauge, "Resident memory."),
@@ -98,6 +100,7 @@ pub fn install() -> anyhow::Result<PrometheusHandle> {
     }
     WriteResult::ALL.iter().for_each(|result| result.count(0));
     Source::ALL.iter().for_each(|source| source.rejections().increment(0));
+    Purpose::ALL.iter().for_each(|purpose| purpose.errors().increment(0));
     change::Kind::ALL.iter().for_each(|kind| change::register(kind.as_str()));
     std::sync::LazyLock::force(&super::process::STARTED);
 

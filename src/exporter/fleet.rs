@@ -2,8 +2,9 @@
 //!
 //! Label values are checked names and closed sets, so none needs escaping.
 
-use std::{io, sync::Arc};
+use std::{collections::VecDeque, io, sync::Arc};
 
+use bytes::Bytes;
 use notafter_actors::{
     inspection::Finding,
     maintenance::{CycleState, RotationState},
@@ -29,7 +30,9 @@ pub struct Scrape {
 
 struct Output<'a> {
     chunk: Vec<u8>,
-    emit: &'a mut dyn FnMut(Vec<u8>) -> io::Result<()>,
+    emit: &'a mut dyn FnMut(Bytes) -> io::Result<()>,
+    /// Reused once the socket is done with them, since fresh memory costs a page fault for each 4 KiB.
+    emitted: VecDeque<Bytes>,
 }
 
 impl Output<'_> {
@@ -50,10 +53,12 @@ impl Output<'_> {
         if self.chunk.len() < CHUNK_BYTES {
             return Ok(());
         }
-        (self.emit)(std::mem::replace(
-            &mut self.chunk,
-            Vec::with_capacity(CHUNK_BYTES + CHUNK_SLACK),
-        ))
+        let spare = self.emitted.pop_front_if(|oldest| oldest.is_unique()).map(Vec::from);
+        let mut next = spare.unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES + CHUNK_SLACK));
+        next.clear();
+        let full = Bytes::from(std::mem::replace(&mut self.chunk, next));
+        self.emitted.push_back(full.clone());
+        (self.emit)(full)
     }
 }
 
@@ -73,13 +78,17 @@ fn one_hot(states: impl Iterator<Item = &'static str>, current: Option<&str>) ->
 }
 
 impl Scrape {
-    pub fn render(&self, emit: &mut dyn FnMut(Vec<u8>) -> io::Result<()>) -> io::Result<()> {
-        let mut out = Output { chunk: Vec::with_capacity(CHUNK_BYTES + CHUNK_SLACK), emit };
+    pub fn render(&self, emit: &mut dyn FnMut(Bytes) -> io::Result<()>) -> io::Result<()> {
+        let mut out = Output {
+            chunk: Vec::with_capacity(CHUNK_BYTES + CHUNK_SLACK),
+            emit,
+            emitted: VecDeque::new(),
+        };
         self.certificates(&mut out)?;
         self.csrs(&mut out)?;
         self.maintenance(&mut out)?;
         self.controller(&mut out);
-        (out.emit)(out.chunk)
+        (out.emit)(out.chunk.into())
     }
 
     fn age(&self, since: Timestamp) -> i64 {
@@ -116,6 +125,9 @@ impl Scrape {
                 .filter_map(|node| node.agent_identity_expiry)
                 .min()
                 .map(Timestamp::seconds))
+        })?;
+        self.per_cluster(out, "discovery_failed", "", |cluster, _| {
+            one(cluster.discovery.error.as_ref().map(|_| 1))
         })?;
         self.per_cluster(out, "discovery_nodes_left_out", "reason", |cluster, _| {
             let left_out = cluster.discovery.left_out.iter();

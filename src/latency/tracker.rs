@@ -15,6 +15,8 @@ const MAX_PENDING: usize = 16;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seen {
     generation: i64,
+    /// When we first saw that generation.
+    since: Option<Timestamp>,
     /// Generations not yet observed, with their triggers, oldest first.
     pending: Vec<(i64, Timestamp)>,
 }
@@ -46,7 +48,10 @@ impl Tracker {
         let seen = self.objects.entry(sighting.uid.clone()).or_default();
         let before = seen.clone();
         if sighting.generation > seen.generation {
-            let known = sighting.stamp.or(sighting.managed_at.filter(|_| !live));
+            // Some changes make a generation and leave the spec's last write as it was.
+            let managed_at = sighting.managed_at.filter(|at| !live && Some(*at) > seen.since);
+            let known = sighting.stamp.or(managed_at);
+            seen.since = Some(now);
             if seen.pending.len() < MAX_PENDING {
                 seen.pending
                     .push((sighting.generation, known.filter(|at| *at <= now).unwrap_or(now)));
@@ -126,8 +131,16 @@ mod tests {
             tracker.see(object(2, 2, Some(20)), false, at(900)),
             Some(Err(Unobserved::Unwatched))
         );
-        assert_eq!(tracker.see(object(3, 2, None), false, at(900)), None);
-        assert_eq!(tracker.see(object(3, 3, None), true, at(905)), Some(Ok(at(40))));
+        // Its spec was last written before we saw the generation before this one.
+        assert_eq!(tracker.see(object(3, 2, None), false, at(950)), None);
+        assert_eq!(tracker.see(object(3, 3, None), true, at(955)), Some(Ok(at(950))));
+    }
+
+    #[test]
+    fn a_change_that_we_missed_dates_from_its_managed_fields() {
+        let mut tracker = tracker();
+        assert_eq!(tracker.see(object(2, 1, None), false, at(900)), None);
+        assert_eq!(tracker.see(object(2, 2, None), true, at(905)), Some(Ok(at(40))));
     }
 
     #[test]

@@ -132,6 +132,7 @@ impl Watch {
         };
         let mut reports = self.declares_observed_generation(&gvk).await;
         let mut events = management::watch(
+            management::Purpose::Latency,
             Api::<DynamicObject>::all_with(self.client.clone(), &resource),
             watcher::Config::default(),
         );
@@ -213,13 +214,17 @@ impl Watch {
             schema["x-kubernetes-group-version-kind"][0]["kind"] == *gvk.kind
         });
         own.any(|(_, schema)| {
-            let status = &schema["properties"]["status"];
-            let referred = status["allOf"][0]["$ref"]
-                .as_str()
-                .and_then(|path| document.pointer(path.strip_prefix('#')?));
-            referred.unwrap_or(status)["properties"]["observedGeneration"].is_object()
+            let status = resolve(&document, &schema["properties"]["status"]);
+            let condition = resolve(&document, &status["properties"]["conditions"]["items"]);
+            [status, condition].iter().any(|it| it["properties"]["observedGeneration"].is_object())
         })
     }
+}
+
+/// A built-in kind's schema refers to its parts, where a CRD's has them in place.
+fn resolve<'a>(document: &'a Value, schema: &'a Value) -> &'a Value {
+    let path = schema["allOf"][0]["$ref"].as_str().and_then(|path| path.strip_prefix('#'));
+    path.and_then(|path| document.pointer(path)).unwrap_or(schema)
 }
 
 /// `None` for an object with no generation, or on its way out: deletion makes a generation that

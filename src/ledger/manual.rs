@@ -50,6 +50,23 @@ pub fn parse(lines: &str) -> Result<Vec<Event>, String> {
         .collect()
 }
 
+/// It catches the usual shapes. No test can catch every secret.
+fn looks_secret(note: &str) -> bool {
+    let words = |joiners: &'static str| {
+        note.split(move |c: char| !c.is_ascii_alphanumeric() && !joiners.contains(c))
+    };
+    let is_long = |word: &str| word.len() > MAX_UNBROKEN_CHARS;
+    // Long host names have dashes too, but no capitals.
+    let is_base64url =
+        |word: &str| is_long(word) && word.contains(|c: char| c.is_ascii_uppercase());
+    let is_bootstrap_token =
+        |word: &str| word.trim_matches('.').split('.').map(str::len).eq([6, 16]);
+    note.contains("-----BEGIN")
+        || words("+/_").any(is_long)
+        || words("-_~").any(is_base64url)
+        || words(".").any(is_bootstrap_token)
+}
+
 fn event(text: &str) -> Result<Event, String> {
     if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
         return Err("expected one JSON object on each line".into());
@@ -66,8 +83,7 @@ fn event(text: &str) -> Result<Event, String> {
         if note.chars().count() > MAX_NOTE_CHARS {
             return Err(format!("a note has at most {MAX_NOTE_CHARS} characters"));
         }
-        let mut runs = note.split(|c: char| !c.is_ascii_alphanumeric() && !"+/_".contains(c));
-        if note.contains("-----BEGIN") || runs.any(|run| run.len() > MAX_UNBROKEN_CHARS) {
+        if looks_secret(note) {
             return Err(
                 "the note looks as if it holds a key or a token, which the ledger never takes"
                     .into(),
@@ -92,4 +108,23 @@ fn event(text: &str) -> Result<Event, String> {
         reason: line.reason.as_str(),
         details,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::looks_secret;
+
+    #[test]
+    fn tokens_are_told_from_words() {
+        for token in [
+            "abcdef.0123456789abcdef.",
+            "sha256~Qm9ndXMtdG9r-ZW4tZm9yLXRl-c3RzLW9ubHk_0123",
+            &"a1".repeat(32),
+        ] {
+            assert!(looks_secret(&format!("used {token} to join")), "{token}");
+        }
+        assert!(!looks_secret(
+            "renewed prod-eu-west-1-control-plane-7f9c5b6d8-x2x4z.example.com, see CHG-4711"
+        ));
+    }
 }

@@ -147,7 +147,9 @@ impl Plan {
         let has_manifest = |component| root.may_exist(&Manifest::path(component));
         let on_host = !has_manifest(Component::Etcd)
             && !root.exists("/etc/kubernetes/pki/etcd/server.crt")
-            && root.exists(HOST_ETCD);
+            && root.exists(HOST_ETCD)
+            // The folder may be a leftover.
+            && (etcd_host_name(root, node_name).is_some() || root.may_exist(&format!("{HOST_ETCD}/ca.pem")) && !root.exists("/etc/kubernetes/pki/apiserver-etcd-client.crt"));
         let external = !has_manifest(Component::Etcd) && has_manifest(Component::Apiserver);
         if on_host {
             self.add_host_etcd(root, node_name);
@@ -182,6 +184,9 @@ impl Plan {
         }
 
         let current = root.read(KUBELET_CONF).ok().and_then(|file| kubeconfig::current(&file).ok());
+        if current.is_none() && root.may_exist(KUBELET_CONF) {
+            self.notes.push(Note::KubeletConfUnreadable);
+        }
         if current.is_some_and(|it| kubeconfig::text(&it.user, "client-certificate-data").is_some())
         {
             self.notes.push(Note::KubeletEmbedsCertificate);

@@ -142,6 +142,8 @@ fn kubelet_conf_is_reported_only_when_it_embeds_a_certificate() {
         kubeconfig(&format!("client-certificate: {KUBELET_CLIENT}")),
     );
     assert_eq!(tree.find(KubeletKubeconfig), None);
+    tree.write("/etc/kubernetes/kubelet.conf", "{");
+    assert_eq!(tree.inspect().report.notes, [Note::KubeletConfUnreadable]);
     tree.write("/etc/kubernetes/kubelet.conf", embedding(9));
     assert_eq!(
         (tree.find(KubeletKubeconfig), tree.inspect().role),
@@ -155,6 +157,7 @@ fn external_etcd_makes_its_credentials_optional() {
     tree.certificate("/etc/kubernetes/pki/apiserver-etcd-client.crt", 1);
     assert_eq!(tree.find(EtcdPeer), Some((Err(Reason::NotFound), true)));
     tree.write("/etc/kubernetes/manifests/kube-apiserver.yaml", "");
+    tree.certificate("/etc/ssl/etcd/ssl/ca.pem", 2);
     assert_eq!(tree.find(EtcdPeer), Some((Err(Reason::NotFound), false)));
     assert_eq!(tree.find(ApiserverEtcdClient), Some((Ok(1), false)));
     assert_eq!(tree.inspect().report.notes, [Note::ExternalEtcd]);

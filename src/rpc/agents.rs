@@ -9,9 +9,7 @@ use notafter_actors::{
     model::Node,
     names::{Address, ClusterName},
     ports::Inspector,
-    renewal::{
-        self, Component, EtcdMembers, Health, Obstacle, Operation, Peer, Reason, Step, Survey,
-    },
+    renewal::{self, Component, Health, Obstacle, Operation, Peer, Reason, Step, Survey},
     text,
     time::Timestamp,
 };
@@ -151,12 +149,7 @@ impl renewal::Agents for Agents {
                 "a component that we don't know is failing",
             ));
         }
-        let etcd = reply.etcd.map(|it| EtcdMembers {
-            voters: it.voters,
-            healthy_voters: it.healthy_voters,
-            learners: it.learners,
-        });
-        Ok(Health { failing, etcd })
+        Ok(Health { failing, etcd: reply.etcd.map(wire::decode_members) })
     }
 
     async fn operate(

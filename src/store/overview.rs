@@ -82,14 +82,15 @@ impl Store {
                            WHEN flawed THEN 3 ELSE 4 END AS "health!",
                       min(agent_identity_expiry) AS identity,
                       array_agg(LEAST(first_expiry, first_rotating_expiry)) AS "firsts!: Vec<Option<i64>>"
-               FROM (SELECT *, (failure_kind IS NULL AND attempted_at >= $5) IS TRUE AS seen
+               FROM (SELECT *, is_seen(nodes, $5, $6) AS seen
                      FROM nodes WHERE joined AND cluster_id = ANY($1)) n
                GROUP BY 1, 2, 3"#,
             clusters,
             limits.now,
             limits.warning,
             limits.rotating_warning,
-            limits.stale
+            limits.fresh_from,
+            limits.fresh_until
         );
         let groups = Call::Read
             .run(async { Ok(groups.fetch_all(self.session().await?.db()).await?) })
@@ -117,17 +118,25 @@ impl Store {
         Call::Read.run(async { Ok(query.fetch_all(self.session().await?.db()).await?) }).await
     }
 
-    /// Joined nodes of these clusters that can't be seen.
-    pub async fn unseen(
+    /// Up to `limit` each of these clusters' critical nodes, unseen ones and incomplete ones.
+    pub async fn troubled(
         &self,
         clusters: &[ClusterId],
         now: Timestamp,
         limit: i64,
     ) -> Result<Vec<NodeId>> {
+        let limits = self.limits(now);
         let query = sqlx::query_scalar!(
-            "SELECT id FROM nodes WHERE cluster_id = ANY($1) AND joined AND (failure_kind IS NULL AND attempted_at >= $2) IS NOT TRUE
-             ORDER BY critical_at, id LIMIT $3",
-            clusters, self.limits(now).stale, limit
+            r#"WITH joined AS (SELECT id, critical_at, flawed, is_seen(nodes, $3, $4) AS seen
+                               FROM nodes WHERE cluster_id = ANY($1) AND joined)
+               (SELECT id AS "id!" FROM joined WHERE critical_at < $2 ORDER BY critical_at, id LIMIT $5)
+               UNION (SELECT id FROM joined WHERE NOT seen ORDER BY critical_at, id LIMIT $5)
+               UNION (SELECT id FROM joined WHERE flawed ORDER BY id LIMIT $5)"#,
+            clusters,
+            limits.now,
+            limits.fresh_from,
+            limits.fresh_until,
+            limit
         );
         Call::Read.run(async { Ok(query.fetch_all(self.session().await?.db()).await?) }).await
     }

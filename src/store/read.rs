@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use notafter_actors::{
     attention::{self, IDENTITY_WARNING, Problem},
     catalog::Credential,
-    model::{Cluster, ClusterId, Node, NodeId},
+    model::{Cluster, ClusterId, MAX_CLOCK_SKEW, Node, NodeId},
     names::{ClusterName, NodeName},
     renewal::Peer,
     time::{DAY, Timestamp},
@@ -24,7 +24,8 @@ pub(super) struct Limits {
     pub now: i64,
     pub warning: i64,
     pub rotating_warning: i64,
-    pub stale: time::OffsetDateTime,
+    pub fresh_from: time::OffsetDateTime,
+    pub fresh_until: time::OffsetDateTime,
     pub identity: time::OffsetDateTime,
 }
 
@@ -36,7 +37,8 @@ impl Store {
             now: now.seconds(),
             warning: window(Credential::Apiserver),
             rotating_warning: window(Credential::KubeletClient),
-            stale: sql_time(now - self.policy.observation_max_age),
+            fresh_from: sql_time(now - self.policy.observation_max_age),
+            fresh_until: sql_time(now + MAX_CLOCK_SKEW),
             identity: sql_time(now + IDENTITY_WARNING),
         }
     }
@@ -163,9 +165,10 @@ impl Store {
         let (limits, ids) = (self.limits(now), names.keys().copied().collect::<Vec<_>>());
         let suspects = select_nodes!(
             "WHERE n.cluster_id = ANY($1) AND n.joined AND (
-                 n.attempted_at IS NULL OR n.attempted_at < $2 OR n.failure_kind IS NOT NULL OR n.flawed OR n.critical_at < $3
+                 NOT is_seen(n, $2, $7) OR n.flawed OR n.critical_at < $3
                  OR n.first_expiry < $4 OR n.first_rotating_expiry < $5 OR n.agent_identity_expiry < $6)",
-            &ids, limits.stale, limits.now, limits.warning, limits.rotating_warning, limits.identity
+            &ids, limits.fresh_from, limits.now, limits.warning, limits.rotating_warning, limits.identity,
+            limits.fresh_until
         );
         Call::Read
             .run(async {

@@ -26,6 +26,8 @@ use crate::ledger::AUTOMATIC;
 
 const LEASE: Duration = Duration::from_secs(15);
 const HEARTBEAT: Duration = Duration::from_secs(2);
+/// After the database restarts, a live replica has taken its lock again within this time.
+const RECONNECT: Duration = Duration::from_secs(5);
 /// A listener can't tell a black hole from silence, so it starts afresh this often.
 const LISTENER_LIFE: Duration = Duration::from_secs(120);
 
@@ -90,6 +92,9 @@ impl Membership {
         loop {
             let join = async {
                 membership.renew().await?;
+                while !alone && membership.is_anyone_reconnecting().await? {
+                    sleep(HEARTBEAT / 8).await;
+                }
                 membership.enrol(&membership.dead(alone).await?).await
             };
             match join.await {
@@ -98,6 +103,21 @@ impl Membership {
             }
             sleep(HEARTBEAT).await;
         }
+    }
+
+    /// Until then, an earlier run of this process can't be told from a live replica, and sharing
+    /// with it would leave half of the fleet with no one.
+    async fn is_anyone_reconnecting(&self) -> Result<bool> {
+        let undecided = sqlx::query!(
+            "SELECT id FROM replicas WHERE expires_at > now()
+               AND GREATEST(renewed_at, now() - make_interval(secs => $1)) <= pg_postmaster_start_time()",
+            RECONNECT.as_secs_f64()
+        );
+        Call::Heartbeat
+            .run(async {
+                Ok(undecided.fetch_optional(self.store.session().await?.db()).await?.is_some())
+            })
+            .await
     }
 
     /// Says whether the lease was still good.
@@ -156,8 +176,9 @@ impl Membership {
                      WHEN id = $1 THEN false
                      WHEN $2 THEN true
                      WHEN expires_at < now() THEN $3
-                     ELSE renewed_at > pg_postmaster_start_time() AND pg_try_advisory_xact_lock(id) END",
-                self.store.replica, all_others, trust_expiry
+                     ELSE GREATEST(renewed_at, now() - make_interval(secs => $4)) > pg_postmaster_start_time()
+                          AND pg_try_advisory_xact_lock(id) END",
+                self.store.replica, all_others, trust_expiry, RECONNECT.as_secs_f64()
             );
             let dead = dead.fetch_all(session.db()).await?;
             if !dead.is_empty() {

@@ -17,11 +17,12 @@ pub struct Session {
     in_transaction: bool,
 }
 
-/// The idle limit is below a lease, so a paused replica's locks can't block a take-over. Every
+/// The idle limit is below a lease, so a paused replica's locks can't block a take-over. A wait for
+/// a lock ends before its call's deadline, which would leave the server still waiting. Every
 /// statement here is short, so JIT would only cost time; and the best plan for each depends on its
 /// arguments, such as which filters are given.
 pub async fn configure(db: &mut PgConnection) -> sqlx::Result<()> {
-    db.execute("SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '120s'; SET jit = off; SET plan_cache_mode = force_custom_plan").await.map(drop)
+    db.execute("SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '120s'; SET lock_timeout = '12s'; SET jit = off; SET plan_cache_mode = force_custom_plan").await.map(drop)
 }
 
 impl Store {

@@ -19,7 +19,10 @@ use notafter_actors::{
 };
 
 use super::settle::Settle;
-use crate::{management, store::Store};
+use crate::{
+    management::{self, Purpose},
+    store::Store,
+};
 
 const LABEL: &str = "cluster.x-k8s.io/cluster-name";
 /// Brings back a discovered cluster that someone removed by hand.
@@ -85,8 +88,12 @@ impl Job for Discovery {
         }
         let mut views = vec![View::default(); apis.len()];
         let watch = |(index, api)| {
-            management::watch(api, watcher::Config::default().labels(LABEL))
-                .map(move |it| (index, it))
+            management::watch(
+                Purpose::ClusterDiscovery,
+                api,
+                watcher::Config::default().labels(LABEL),
+            )
+            .map(move |it| (index, it))
         };
         let mut events = select_all(apis.into_iter().enumerate().map(watch));
         let mut settle = Settle::new(Queue::new("cluster_discovery"), RESYNC);

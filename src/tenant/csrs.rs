@@ -58,7 +58,9 @@ impl CsrReader for Tenants {
     async fn read(&self, cluster: &Cluster) -> Result<Counts, ReadError> {
         let read = async {
             let client = self.admit(cluster, &self.find(cluster).await?, None).await?;
-            count(&client).await.map_err(|error| ReadError::Failed(management::describe(&error)))
+            count(&client)
+                .await
+                .map_err(|error| ReadError::Failed(management::describe_untrusted(&error)))
         };
         let late = || ReadError::Failed(format!("the list did not end in {DEADLINE:?}"));
         tokio::time::timeout(DEADLINE, read).await.unwrap_or_else(|_| Err(late()))
@@ -124,6 +126,14 @@ mod tests {
 
     fn page(pending: usize, token: &str) -> (u16, serde_json::Value) {
         (200, json!({"metadata": {"continue": token}, "items": vec![json!({}); pending]}))
+    }
+
+    #[tokio::test]
+    async fn a_tenants_own_words_are_not_passed_on() {
+        let refusal = json!({"kind": "Status", "code": 401, "message": "Bearer s3cret"});
+        let why =
+            management::describe_untrusted(&count_from(vec![(401, refusal)]).await.unwrap_err());
+        assert!(why.contains("401 Unauthorized") && !why.contains("s3cret"), "{why}");
     }
 
     #[tokio::test]

@@ -9,7 +9,7 @@ use notafter_actors::closed_set;
 use serde_json::Value;
 use tower::{layer::layer_fn, timeout::TimeoutLayer};
 
-use super::size_limit::SizeLimit;
+use super::size_limit::{MAX_URL_BYTES, SizeLimit};
 use crate::{
     kubeconfig::{self, Fields},
     management, pem,
@@ -86,7 +86,9 @@ fn config(file: &[u8]) -> Result<Config, Rejection> {
     check_fields(&cluster, &ALLOWED_IN_CLUSTER)?;
     check_fields(&user, &ALLOWED_IN_USER)?;
 
-    let server = kubeconfig::text(&cluster, "server").and_then(|it| it.parse::<http::Uri>().ok());
+    let server = kubeconfig::text(&cluster, "server")
+        .filter(|it| it.len() <= MAX_URL_BYTES)
+        .and_then(|it| it.parse::<http::Uri>().ok());
     let server = server.filter(|it| {
         it.scheme_str() == Some("https")
             && it.authority().is_some_and(|it| !it.as_str().contains('@'))
@@ -183,6 +185,7 @@ mod tests {
         let in_cluster = |extra| file(&format!("{SERVER}, {extra}"), "token: t");
         for (file, field) in [
             (file("server: 'http://s3cret'", "token: t"), "server"),
+            (file(&format!("server: 'https://h/{}'", "a".repeat(65_000)), "token: t"), "server"),
             (file("server: 'https://u:s3cret@h'", "token: t"), "server"),
             (in_cluster("insecure-skip-tls-verify: 'true'"), "insecure-skip-tls-verify"),
             (in_cluster("certificate-authority-data: s3cret"), "certificate-authority-data"),

@@ -19,10 +19,14 @@ use notafter_actors::{
     time::MINUTE,
     workqueue::Queue,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Found, Tenants, settle::Settle};
-use crate::{config, management, store::discovery::NodeView};
+use crate::{
+    config,
+    management::{self, Purpose},
+    store::discovery::NodeView,
+};
 
 /// How many Nodes past `maxNodes` are remembered, so that they can take a place that comes free.
 const SPARE_NODES: usize = 20_000;
@@ -103,11 +107,21 @@ impl Discovery {
         Self { tenants, enabled: settings.nodes, rules, queue: Queue::new("node_discovery") }
     }
 
-    /// Ends with why it can't go on, or with nothing when it must start afresh.
-    async fn follow(&self, cluster: &Cluster, found: &Found) -> Result<(), String> {
+    /// Ends with why it can't go on, or with nothing when it must start afresh. `listed_at` is set
+    /// once a list has been read to its end.
+    async fn follow(
+        &self,
+        cluster: &Cluster,
+        found: &Found,
+        listed_at: &mut Option<Instant>,
+    ) -> Result<(), String> {
         let client =
             self.tenants.admit(cluster, found, None).await.map_err(|why| why.to_string())?;
-        let mut events = management::watch(Api::<Node>::all(client), watcher::Config::default());
+        let mut events = management::watch(
+            Purpose::NodeDiscovery,
+            Api::<Node>::all(client),
+            watcher::Config::default(),
+        );
         let (mut view, mut listed) = (NodeView::default(), false);
         let mut settle = Settle::new(self.queue.clone(), RESYNC);
         loop {
@@ -115,7 +129,7 @@ impl Discovery {
                 Some(event) = events.next() => {
                     let changed = match event? {
                         Event::Init => { (view, listed) = (NodeView::default(), false); false }
-                        Event::InitDone => { listed = true; true }
+                        Event::InitDone => { (listed, *listed_at) = (true, Some(Instant::now())); true }
                         Event::InitApply(node) | Event::Apply(node) => self.rules.add(&mut view, &node),
                         Event::Delete(node) => node.name_any().parse().is_ok_and(|name| view.nodes.remove(&name).is_some()),
                     };
@@ -168,16 +182,20 @@ impl ClusterJob for Discovery {
                 self.store(&cluster, model::Discovery::default()).await;
                 break;
             }
-            let began = tokio::time::Instant::now();
+            let mut listed_at = None;
             let attempt = async {
                 let found = self.tenants.find(&cluster).await.map_err(|why| why.to_string())?;
                 tokio::select! {
-                    ended = self.follow(&cluster, &found) => ended,
+                    ended = self.follow(&cluster, &found, &mut listed_at) => ended,
                     () = self.kubeconfig_changed(lease, &registry, &found) => Ok(()),
                 }
             };
             if let Err(why) = Box::pin(attempt).await {
-                failures = if began.elapsed() > MINUTE { 0 } else { failures + 1 };
+                failures = if listed_at.is_some_and(|at| at.elapsed() > MINUTE) {
+                    0
+                } else {
+                    failures + 1
+                };
                 // A watch that has worked for a while is often just cut off by a load balancer.
                 if let Some(cluster) = registry.cluster(lease).filter(|_| failures > 0) {
                     self.store(

@@ -20,7 +20,7 @@ use sha2::{Digest, Sha256};
 use super::{Found, Tenants, kubeconfig_in};
 use crate::{
     latency::stamp,
-    ledger::{self, Event, Kind, Reason},
+    ledger::{self, Event, Kind, Outcome, Reason},
     management,
     rpc::agents::Agents,
 };
@@ -63,6 +63,7 @@ impl Publisher {
         cluster: &Cluster,
         mut nodes: Vec<Arc<Node>>,
         may_be_stale: bool,
+        announced: &mut Option<String>,
     ) -> Result<(), String> {
         let Some(name) = self.tenants.secret_of(cluster).filter(|_| !nodes.is_empty()) else {
             return Ok(());
@@ -85,6 +86,25 @@ impl Publisher {
         }
 
         let reason = if existing.is_some() { Reason::OutOfDate } else { Reason::Absent };
+        let record = async |outcome| {
+            let event = Event::new(
+                &cluster.name,
+                Kind::KubeconfigPublished,
+                reason,
+                json!({"secret": name}),
+            );
+            let events = vec![event.on(&node.name).with(outcome)];
+            self.tenants
+                .store
+                .record(ledger::AUTOMATIC, events)
+                .await
+                .map_err(|error| error.to_string())
+        };
+        // The Secret and the ledger share no transaction, so the ledger hears of it first.
+        if *announced != Some(digest(&bytes)) {
+            record(Outcome::Started).await?;
+            *announced = Some(digest(&bytes));
+        }
         let mut secret = existing.unwrap_or_default();
         secret.metadata.name = Some(name.name().to_owned());
         secret.labels_mut().insert("app.kubernetes.io/managed-by".into(), "notafter".into());
@@ -103,14 +123,8 @@ impl Publisher {
         };
         written.map_err(|error| management::describe(&error))?;
         tracing::info!(cluster = %cluster.name, node = %node.name, secret = %name, "published a kubeconfig");
-        let event =
-            Event::new(&cluster.name, Kind::KubeconfigPublished, reason, json!({"secret": name}))
-                .on(&node.name);
-        self.tenants
-            .store
-            .record(ledger::AUTOMATIC, vec![event])
-            .await
-            .map_err(|error| error.to_string())
+        *announced = None;
+        record(Outcome::Succeeded).await
     }
 
     /// From the first node that gives one which passes the checks.
@@ -146,7 +160,7 @@ impl Publisher {
 #[async_trait]
 impl ClusterJob for Publisher {
     async fn run(&self, lease: Lease, registry: Arc<Registry>) -> Result<(), JobError> {
-        let (mut published_for, mut last_failure) = (None, None);
+        let (mut published_for, mut announced, mut last_failure) = (None, None, None);
         while let Some(cluster) = registry.cluster(lease) {
             let nodes = registry.control_plane(lease);
             let admin = |node: &Arc<Node>| {
@@ -156,7 +170,7 @@ impl ClusterJob for Publisher {
                 cluster.maintenance.cycles.iter().find_map(|cycle| Some(cycle.end.as_ref()?.at));
             let hints = Some(Hints { admin: nodes.iter().map(admin).collect(), last_cycle_ended });
             let working = self.queue.add().start();
-            match self.reconcile(&cluster, nodes, hints != published_for).await {
+            match self.reconcile(&cluster, nodes, hints != published_for, &mut announced).await {
                 Ok(()) => (published_for, last_failure) = (hints, None),
                 Err(why) => {
                     self.queue.retried();

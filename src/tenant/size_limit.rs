@@ -1,4 +1,4 @@
-//! Keeps a tenant's API server from filling our memory with one answer.
+//! Keeps a tenant's API server from filling our memory with one answer, or a URL with a token.
 
 use std::task::{Context, Poll};
 
@@ -10,6 +10,8 @@ use tower::{BoxError, Service};
 
 /// Of one page of a list, or one event of a watch.
 const MAX_HELD_BYTES: usize = 32 << 20;
+/// For the server's URL, and for a request's. kube panics if the two together pass 64 KiB.
+pub const MAX_URL_BYTES: usize = 16 << 10;
 
 /// A watch is read a line at a time, and anything else whole.
 fn limit_size<B>(
@@ -34,7 +36,12 @@ pub struct SizeLimit<S>(pub S);
 
 impl<S, In, B> Service<http::Request<In>> for SizeLimit<S>
 where
-    S: Service<http::Request<In>, Response = http::Response<B>, Future: Send + 'static>,
+    S: Service<
+            http::Request<In>,
+            Response = http::Response<B>,
+            Error = BoxError,
+            Future: Send + 'static,
+        >,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Response = http::Response<UnsyncBoxBody<Bytes, BoxError>>;
@@ -46,6 +53,9 @@ where
     }
 
     fn call(&mut self, request: http::Request<In>) -> Self::Future {
+        if request.uri().to_string().len() > MAX_URL_BYTES {
+            return Box::pin(async { Err("the API server gave a token that is too long".into()) });
+        }
         let is_watch = request
             .uri()
             .query()

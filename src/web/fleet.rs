@@ -127,38 +127,45 @@ pub async fn overview(State(site): State<Arc<Site>>, Query(params): Query<Params
         .collect();
 
     // The first nodes can only be in the first clusters, which saves another pass over them all.
-    let ids = |rows: &[Row]| {
-        rows.iter().take(LISTED).map(|row| row.view.cluster.lease.cluster).collect::<Vec<_>>()
+    let first = |rows: &[Row], has: fn(&Row) -> bool| {
+        let rows = rows.iter().filter(|row| has(row)).take(LISTED);
+        rows.map(|row| row.view.cluster.lease.cluster).collect::<Vec<_>>()
     };
     rows.sort_by_key(|row| row.tally.first_expiry.unwrap_or(i64::MAX));
-    let soonest = ids(&rows);
-    rows.sort_by_key(|row| (row.tally.unseen == 0, row.health));
-    let blind =
-        if rows.first().is_some_and(|row| row.tally.unseen > 0) { ids(&rows) } else { Vec::new() };
-    let (soonest, blind) = tokio::try_join!(
+    let soonest = first(&rows, |_| true);
+    let troubled = [
+        first(&rows, |row| row.count(Health::Critical) > 0),
+        first(&rows, |row| row.tally.unseen > 0),
+        first(&rows, |row| row.count(Health::Incomplete) > 0),
+    ]
+    .concat();
+    let (soonest, mut troubled) = tokio::try_join!(
         store.first_to_expire(&soonest, LISTED as i64),
-        store.unseen(&blind, now, LISTED as i64)
+        store.troubled(&troubled, now, LISTED as i64)
     )?;
-    let (soonest, blind) = tokio::try_join!(
+    troubled.retain(|id| !soonest.contains(id));
+    let (soonest, troubled) = tokio::try_join!(
         site.named_nodes(&soonest, &clusters),
-        site.named_nodes(&blind, &clusters)
+        site.named_nodes(&troubled, &clusters)
     )?;
     rows.sort_by_key(|row| (row.health, Reverse(row.count(row.health)), row.tally.first_expiry));
 
-    let (mut unseen, mut stuck): (Vec<_>, Vec<_>) = rows
+    let (mut expiring, mut unseen, mut stuck) =
+        (Vec::new(), Vec::new(), site.tls.current().problems(now));
+    let of_nodes = soonest
         .iter()
-        .flat_map(|row| row.problems.clone())
-        .partition(|it| health_of(it) == Health::Unknown);
-    let of_nodes = |nodes: &[(&_, _)]| {
-        nodes
-            .iter()
-            .flat_map(|(cluster, node)| attention::of_node(cluster, node, policy, now))
-            .collect::<Vec<_>>()
-    };
-    unseen.extend(of_nodes(&blind).into_iter().filter(|it| it.kind == Kind::NotInspected));
-    stuck.extend(site.tls.current().problems(now));
-    let mut expiring: Vec<_> =
-        of_nodes(&soonest).into_iter().filter(|it| it.kind == Kind::Expiring).collect();
+        .chain(&troubled)
+        .flat_map(|(cluster, node)| attention::of_node(cluster, node, policy, now));
+    // Each cluster's own problems already have its agents' identities.
+    let of_nodes = of_nodes.filter(|it| it.kind != Kind::IdentityExpiring);
+    for problem in rows.iter().flat_map(|row| row.problems.clone()).chain(of_nodes) {
+        match problem.kind {
+            Kind::Expiring => expiring.push(problem),
+            Kind::NotInspected | Kind::MissingOrInvalid => unseen.push(problem),
+            _ if health_of(&problem) == Health::Unknown => unseen.push(problem),
+            _ => stuck.push(problem),
+        }
+    }
     [&mut unseen, &mut stuck, &mut expiring]
         .into_iter()
         .for_each(|it| attention::sort_worst_first(it));

@@ -18,6 +18,8 @@ fn the_resource_refuses_bad_values_and_its_status_says_why_it_is_not_working() {
     let hosting = Hosting::start();
     let Hosting { kubernetes, controller, .. } = &hosting;
     controller.process.wait_for_log("Audit log persistence");
+    let by_variable = hosting.bed.command("").env("ENABLE_AUDIT_LOG_PERSISTENCE", "true").run();
+    by_variable.exits(2).says("audit log persistence needs webhook.tlsDir");
     hosting.try_configure("other", json!({})).exits(1).says("the only name allowed");
     for (section, field, value) in [
         ("storage", "size", json!("0")),
@@ -140,6 +142,13 @@ fn api_server_pods_get_a_claim_that_goes_with_their_replica_set_and_nothing_is_e
         controller.metric("webhook_admissions_total mutate-kas-audit-logs error"),
         Some(1.0)
     );
+    kubernetes.patch(
+        "/apis/storage.k8s.io/v1/storageclasses/fast",
+        json!({"metadata": {"annotations": null}}),
+    );
+    wait_eq(|| hosting.configure(json!({"enabled": true})), "NoDefaultStorageClass");
+    assert!(create(&hosting, &core("pods"), named("no-default")).1.contains("no default"));
+    hosting.storage_class("new-default");
     hosting.configure(json!({"enabled": false}));
     assert_eq!(create(&hosting, &core("pods"), named("off")), (None, String::new()));
     hosting.configure(json!({"enabled": true}));

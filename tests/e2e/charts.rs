@@ -187,8 +187,9 @@ fn the_api_server_takes_every_manifest_and_an_installed_controller_works_with_it
     kubernetes.kubectl("apply -n notafter -f -").feed(&identity).ok();
     let secrets = format!("/api/v1/namespaces/{NAMESPACE}/secrets");
     assert_eq!(kubernetes.names(&secrets), ["notafter-controller-tls"]);
-    let controller =
-        chart::run(&kubernetes, &bed, &json!({"credentialMonitoring": {"warningDays": 60}}));
+    write(bed.at("tenants/prod.conf"), read(kubernetes.admin()));
+    let values = json!({"credentialMonitoring": {"warningDays": 60}, "tenants": {"kubeconfigDir": bed.at("tenants")}});
+    let controller = chart::run(&kubernetes, &bed, &values);
     assert_eq!(controller.metric("certificate_warning_window_seconds"), Some(60.0 * 86400.0));
     for namespace in [NAMESPACE, "default"] {
         kubernetes.secret(namespace, json!({"name": "prod"}), "value", &read(kubernetes.admin()));
@@ -197,6 +198,8 @@ fn the_api_server_takes_every_manifest_and_an_installed_controller_works_with_it
     controller.cli("inspect prod").exits(0).says("0 pending");
     controller.cli("cluster set prod --kubeconfig-secret default/prod").ok();
     controller.cli("inspect prod").exits(1).says("forbidden");
+    controller.cli("cluster set prod --kubeconfig-secret notafter/absent").ok();
+    controller.cli("inspect prod").exits(0).says("0 pending");
 
     let password =
         || kubernetes.get(&format!("{secrets}/notafter-postgresql"))["data"]["password"].take();

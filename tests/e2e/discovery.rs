@@ -64,6 +64,10 @@ fn clusters_and_nodes_are_found_within_limits_and_only_a_whole_view_removes_any(
     wait_until("the outage to show", || {
         controller.cli("status").stdout.contains("can't be discovered")
     });
+    assert_eq!(controller.metric("discovery_failed team.prod"), Some(1.0));
+    wait_until("a failed watch", || {
+        controller.metric("watch_errors_total cluster_discovery") > Some(0.0)
+    });
     controller.cli("inspect team.prod/cp-1").exits(0);
     assert_eq!(nodes(), [&*first, mine, &*second]);
     kubernetes.start_server();

@@ -21,7 +21,12 @@ fn a_nodes_dates_reach_prometheus_and_no_key_goes_anywhere() {
     let (bed, tree) = (Bed::new(), Tree::new(TEN_DAYS));
     let agent = bed.agent("prod", &tree, "");
     let controller = bed
-        .launch(bed.command("").env("RUST_LOG", "trace").env("CERT_RENEWAL_INTERVAL", "1h"))
+        .launch(
+            bed.command("")
+                .env("NOTAFTER_DATABASE_URL", bed.postgres.url() + "&sslpassword=passphrase")
+                .env("RUST_LOG", "trace")
+                .env("CERT_RENEWAL_INTERVAL", "1h"),
+        )
         .ready();
     controller.process.wait_for_log("CERT_RENEWAL_INTERVAL is set but never read");
     let node = controller.add("prod/cp-1", &agent.address);
@@ -66,7 +71,7 @@ fn a_nodes_dates_reach_prometheus_and_no_key_goes_anywhere() {
 
     let everything =
         [text, bed.postgres.dump(""), controller.process.log(), agent.process.log()].concat();
-    for trace in ["-BEGIN", "LS0tLS1CRUdJTi", "MII", "system:node"] {
+    for trace in ["-BEGIN", "LS0tLS1CRUdJTi", "MII", "system:node", "passphrase"] {
         assert!(!everything.contains(trace), "{trace}");
     }
 }
@@ -161,6 +166,15 @@ fn a_removed_node_is_gone_from_the_next_scrape_and_its_late_reply_is_dropped() {
     // As slow and started later, so it ends later.
     controller.add("prod/slow-2", agents.address(0));
     assert_eq!(controller.metrics().after("certificate_inspection_available"), ["prod slow-2"]);
+    controller
+        .cli(&format!("node add prod/silent --address {} --role worker", agents.address(0)))
+        .ok();
+    let mut waiting = controller.client("inspect prod/silent").background();
+    wait_until("the request", || {
+        bed.postgres.sql("SELECT count(requested_trigger) FROM nodes") == "1"
+    });
+    controller.cli("node remove prod/silent").ok();
+    assert_eq!(waiting.wait(), Some(1));
     controller.cli("cluster remove prod").ok();
     assert!(!controller.get("/metrics").1.contains("prod"));
 }
@@ -193,11 +207,60 @@ fn without_its_database_it_serves_the_last_state_and_then_recovers() {
 
     proxy.swallow(true);
     assert_eq!(controller.metric("credential_metrics_collection_success"), Some(0.0));
+    // Scrapes are slow now, so they can be made to overlap.
+    wait_until("a ninth scrape to be refused", || {
+        std::thread::scope(|scope| {
+            let scrapes = [(); 9].map(|()| scope.spawn(|| controller.get("/metrics")));
+            scrapes.into_iter().any(|it| {
+                it.join().unwrap() == (503, "8 scrapes are already under way; try again\n".into())
+            })
+        })
+    });
     controller.cli("cluster add other").exits(2).says("the database is unavailable");
     assert_eq!(controller.metrics().stored(), before);
     proxy.swallow(false);
     controller.wait_metric("credential_metrics_collection_success", 1.0);
     wait_until("an inspection", || controller.cli("inspect prod").code == 0);
+}
+
+#[test]
+fn a_database_that_takes_no_writes_does_not_look_healthy() {
+    let bed = Bed::new();
+    let (agents, controller) = (Simulator::start(&bed, ["prod"]), bed.controller(""));
+    controller.add("prod/a", agents.address(0));
+    bed.postgres.sql(
+        "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+         CREATE TRIGGER no_room BEFORE UPDATE OF attempted_at ON nodes EXECUTE FUNCTION no_room()",
+    );
+    controller.cli("inspect prod --no-wait").ok();
+    controller.wait_metric("credential_metrics_collection_success", 0.0);
+    bed.postgres.sql("DROP TRIGGER no_room ON nodes");
+    controller.wait_metric("credential_metrics_collection_success", 1.0);
+}
+
+#[test]
+fn a_success_from_a_wrong_clock_or_an_old_role_does_not_count() {
+    let bed = Bed::new();
+    let (agents, mut first) = (Simulator::start(&bed, ["prod"]), bed.controller(""));
+    first.add("prod/ahead", agents.address(0));
+    first.add("prod/moved", agents.address(0));
+    first.kill();
+    bed.postgres.sql("UPDATE nodes SET attempted_at = now() + '30 days', next_attempt_at = now() + '31 days' WHERE name = 'ahead'");
+    let mut off = bed.controller("credentialMonitoring.enabled=false");
+    let moved = format!(
+        "clusters: [{{name: prod, csr: off, nodes: [{{name: moved, address: '{}', role: worker}}]}}]",
+        agents.address(0)
+    );
+    off.client("apply -f -").feed(&moved).ok();
+    off.cli("status").exits(1).says("last inspected in 2").says("address or role changed");
+    let available = |it: &Controller| {
+        ["ahead", "moved"]
+            .map(|node| it.metric(&format!("certificate_inspection_available prod {node}")))
+    };
+    assert_eq!(available(&off), [Some(0.0); 2]);
+    off.kill();
+    first.restart();
+    wait_until("both to be inspected", || available(&first) == [Some(1.0); 2]);
 }
 
 #[test]

@@ -65,6 +65,7 @@ fn a_paused_controller_shows_as_pending_and_then_as_one_sample() {
     assert!(controller.process.wait_for_log("no such kind").contains("Ghost"));
     controller.process.wait_for_log("ConfigMap: it has no observedGeneration");
     controller.wait_metric("change_watch_up deployment.apps", 1.0);
+    controller.wait_metric("change_watch_up policy.example.com", 1.0);
 
     let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "a", "image": "none"}]}});
     let deployment = json!({

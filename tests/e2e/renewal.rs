@@ -199,6 +199,45 @@ fn a_renewal_that_goes_wrong_is_undone_and_frees_the_lock() {
 }
 
 #[test]
+fn an_agent_that_returns_too_late_restores_only_files_that_are_broken() {
+    let bed = Bed::new();
+    let controller = bed.controller("");
+    let fresh = "sed s/240h/8760h/ kubeadm.yaml > next.yaml; $kubeadm --config /next.yaml";
+    for (meanwhile, is_kept) in
+        [(fresh, true), ("cp etc/kubernetes/pki/ca.key etc/kubernetes/pki/apiserver.key", false)]
+    {
+        let tree = Tree::new(TEN_DAYS);
+        let script =
+            format!("[ -e once ] && exec $kubeadm; {meanwhile}; touch once; kill -9 $PPID");
+        let (mut agent, key) =
+            (agent(&bed, &tree, &script), tree.at("/etc/kubernetes/pki/apiserver.key"));
+        controller.add("prod/cp-1", &agent.address);
+        let (dates, old_key) = (tree.dates(), read(&key));
+        let mut renew = controller.client("renew prod").background();
+        agent.process.wait();
+        let id = maintenance(&controller)["lock"]["holder"].take();
+        let journal = tree
+            .at(&format!("/var/lib/notafter/renewal/{}-0/operation.json", id.as_str().unwrap()));
+        let mut record: Value = read(&journal).parse().unwrap();
+        record["expires_at"] = 0.into();
+        write(journal, record.to_string());
+        agent.restart();
+
+        assert_eq!(renew.wait(), Some(1));
+        assert!(renew.log().contains("the operation expired"), "{}", renew.log());
+        if is_kept {
+            assert_ne!(tree.dates(), dates);
+            // Nothing is near expiry now, so only the restart that is owed makes it due.
+            controller.cli("renew prod").exits(0).says("succeeded: renewed");
+            controller.cli("renew prod").exits(0).says("unchanged");
+        } else {
+            assert_eq!((tree.dates(), read(&key) == old_key), (dates, true));
+        }
+        controller.cli("cluster remove prod").ok();
+    }
+}
+
+#[test]
 fn a_refusal_gives_its_reason_and_records_no_cycle() {
     let (bed, tree, keyless, k3s) = (Bed::new(), Tree::new(YEAR), Tree::new(YEAR), Tree::new(YEAR));
     fs::remove_file(keyless.at("/etc/kubernetes/pki/etcd/ca.key")).unwrap();

@@ -58,11 +58,19 @@ fn replicas_share_the_clusters_and_any_of_them_serves_the_whole_api() {
 
 #[test]
 fn a_lone_controller_does_not_wait_for_its_own_old_lease() {
-    let bed = Bed::new();
+    let mut bed = Bed::new();
     let mut controller = bed.controller("");
     let _agents = fleet(&bed, &controller);
     controller.kill();
     bed.postgres.sql("UPDATE replicas SET expires_at = now() + interval '1 day'");
+    controller.restart();
+    assert_eq!(owned(&controller).len(), 6);
+
+    // As after a reboot.
+    controller.kill();
+    bed.postgres.sql("UPDATE replicas SET expires_at = now() + interval '1 day'");
+    bed.postgres.stop();
+    bed.postgres.start();
     controller.restart();
     assert_eq!(owned(&controller).len(), 6);
 }

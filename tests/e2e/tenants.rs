@@ -183,7 +183,7 @@ fn a_kubeconfig_is_published_and_refreshed_but_never_over_anothers_secret() {
                 .filter(|it| *it == "kubeconfig_published")
                 .count()
         },
-        2,
+        4,
     );
     let everything = bed.postgres.dump("") + &controller.process.log();
     assert!(!everything.contains("LS0tLS1CRUdJTi") && !everything.contains(ADMIN_TOKEN));

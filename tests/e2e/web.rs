@@ -116,6 +116,10 @@ fn the_pages_show_what_expires_what_is_unseen_and_what_is_stuck() {
     .map(|(path, name, flags)| screenshot(&first, path, &dir.join(format!("{name}.png")), flags));
     assert!(shots.iter().all(|png| png.len() > 20_000));
 
+    std::fs::remove_file(fine.at("/etc/kubernetes/pki/etcd/peer.crt")).unwrap();
+    lost.restart();
+    first.cli("inspect us-east/cp-1").ok();
+    assert!(text(&first.get("/").1).contains("etcd-peer is missing"));
     first.add("eu-north/rude", agents.address(0));
     assert!(document(&first, "/clusters/eu-north/nodes/rude").contains("&lt;script&gt;alert(1)"));
     document(&first, "/search?q=%22%3E%3Cscript%3Ealert(1)%3C/script%3E%00");

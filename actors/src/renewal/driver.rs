@@ -105,9 +105,19 @@ impl Driver {
                 let reason = if plan.is_empty() { Reason::Unchanged } else { Reason::Renewed };
                 Ok(Progress::Ended { reason, detail: String::new() })
             }
-            (_, Some(_), None) => {
-                let gate =
-                    if cycle.request.rescue { Ok(()) } else { self.gate(cluster, nodes).await };
+            (Some(plan), Some(_), None) => {
+                let is_gone = |step: &&Step| {
+                    !nodes.iter().any(|it| (&it.0, &it.1) == (&step.node, &step.address))
+                };
+                let gate = match plan[index..].iter().find(is_gone) {
+                    Some(step) => Err(Obstacle::new(
+                        Reason::GateFailed,
+                        "it was removed or changed during the cycle",
+                    )
+                    .on(&step.node)),
+                    None if cycle.request.rescue => Ok(()),
+                    None => self.gate(cluster, nodes).await,
+                };
                 let expires_at = self.clock.now() + STEP_TIME;
                 gate.map(|()| Progress::StepStarted { index, expires_at })
             }

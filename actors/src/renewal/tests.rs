@@ -151,3 +151,17 @@ async fn a_scheduled_cycle_waits_for_room_and_a_refusal_fails_it() {
         assert_eq!((ending(&world), renewed(&world)), ((Some(reason), false), vec![]));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_planned_node_that_is_removed_stops_the_cycle() {
+    let world = World::new(3);
+    world.request(Request::default());
+    world.start(POLICY).await;
+    sleep(OPERATION_TIME / 2).await;
+    world.change(|data| data.nodes.remove(&3));
+    sleep(MINUTE * 5).await;
+    assert_eq!(
+        (renewed(&world), ending(&world)),
+        (vec!["n1".into()], (Some(Reason::GateFailed), false))
+    );
+}

@@ -80,6 +80,7 @@ pub struct Data {
     pub csr_reads: usize,
     pub database_down: bool,
     pub poisoned_node: Option<NodeId>,
+    pub commit_panics: bool,
     pub no_room: bool,
     /// Each operation that an agent started, and when.
     pub operations: Vec<(String, Step, Instant)>,
@@ -130,6 +131,7 @@ impl World {
             csr_reads: 0,
             database_down: false,
             poisoned_node: None,
+            commit_panics: false,
             no_room: false,
             operations: Vec::new(),
         };
@@ -209,6 +211,7 @@ impl Store for World {
     async fn commit(&self, writes: &[Write]) -> Result<Vec<bool>, StoreError> {
         self.reachable()?;
         let mut data = self.data.lock();
+        assert!(!std::mem::take(&mut data.commit_panics), "a bug");
         if writes
             .iter()
             .any(|it| matches!(it, Write::Node(it) if Some(it.node) == data.poisoned_node))

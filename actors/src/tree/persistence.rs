@@ -2,7 +2,10 @@
 //! and it pulls in what the API and other replicas have changed. Doing both in turn is what keeps
 //! the registry equal to the database.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -61,6 +64,7 @@ impl Actor for Persistence {
             }
             Message::Flush => {
                 let result = flush(&state.shared).await;
+                state.shared.cannot_write.store(result.is_err(), Relaxed);
                 let pause = match result {
                     Err(_) => RETRY,
                     Ok(()) if state.shared.outbox.len() >= BATCH => Duration::ZERO,
@@ -70,9 +74,10 @@ impl Actor for Persistence {
                 result
             }
         };
-        match (&result, std::mem::replace(&mut state.failing, result.is_err())) {
+        let failing = result.is_err() || state.shared.cannot_write.load(Relaxed);
+        match (&result, std::mem::replace(&mut state.failing, failing)) {
             (Err(error), false) => tracing::warn!(%error, "serving the last stored state"),
-            (Ok(()), true) => tracing::info!("the database is available"),
+            (Ok(()), true) if !failing => tracing::info!("the database is available"),
             _ => {}
         }
 

@@ -178,3 +178,13 @@ async fn csrs_are_read_each_minute_and_stored_on_a_change_or_every_two_to_three(
     assert_eq!((stored().snapshot, stored().error.is_some()), (last, true));
     assert_eq!(world.data.lock().csr_writes.len(), writes + 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_while_committing_loses_no_result() {
+    let world = World::new(1);
+    world.data.lock().commit_panics = true;
+    let tree = world.start(POLICY).await;
+    sleep(MINUTE).await;
+    assert!(tree.registry().node(LEASE, 1).unwrap().observation.is_some());
+    assert_eq!((world.inspections(1), world.data.lock().commit_panics), (vec![0], false));
+}

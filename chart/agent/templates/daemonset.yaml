@@ -58,6 +58,9 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              {{- with .Values.addCapabilities }}
+              add: {{ toJson . }}
+              {{- end }}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: tls, mountPath: /etc/notafter/tls, readOnly: true}

@@ -2,7 +2,8 @@
 # alert, whichever replica exports it and whatever target labels Prometheus adds.
 #
 # Every series is read through last_over_time(...[4m]). That bridges a restart or hand-over of two
-# minutes at a scrape interval of one, and is shorter than any hold.
+# minutes at a scrape interval of one, and is shorter than any hold. A gauge that only the leader
+# fills is read through max_over_time, since a new leader exports 0 until it has listed.
 #
 # A counter can rise before a new process is first scraped, where increase() would miss it. So any
 # count in a process under ten minutes old is a rise too.
@@ -49,7 +50,8 @@ groups:
               last_over_time(nvke_controller_certificate_not_after_timestamp_seconds{credential!~"kubelet-client|kubelet-serving|kubelet-self-signed"}[4m])
             ) - time() < 7 * 86400
           )
-          and on (tenant_cluster, node, credential) last_over_time(nvke_controller_certificate_observation_available[4m]) == 1
+          # When the observation goes stale, this lasts until the next rule's hold is over.
+          and on (tenant_cluster, node, credential) max_over_time(nvke_controller_certificate_observation_available[6m]) == 1
         for: 5m
         labels:
           severity: critical
@@ -303,11 +305,33 @@ groups:
           response: 'If they are real, change the limit that `notafter status {{ $labels.tenant_cluster }}` names.'
           runbook: docs/runbook.md#nvkediscoverynodesleftout
 
+      - alert: NVKEDiscoveryFailed
+        expr: |
+          max by (tenant_cluster) (last_over_time(nvke_controller_discovery_failed[4m])) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The Nodes of {{ $labels.tenant_cluster }} cannot be listed, so new ones are not watched'
+          response: '`notafter status {{ $labels.tenant_cluster }}` gives the cause.'
+          runbook: docs/runbook.md#nvkediscoveryfailed
+
+      - alert: NVKEManagementWatchFailing
+        expr: |
+          sum by (name) (increase(nvke_controller_watch_errors_total{name=~"cluster_discovery|audit_logs"}[4m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.name }} cannot see the management cluster'
+          response: 'The controller''s log gives the cause, in a line that says a watch failed.'
+          runbook: docs/runbook.md#nvkemanagementwatchfailing
+
       - alert: NVKEAuditLogSnapshotFailed
         expr: |
-          max(last_over_time(nvke_controller_audit_log_snapshots_failed[4m])) > 0
+          max(max_over_time(nvke_controller_audit_log_snapshots_failed[4m])) > 0
           or
-          sum(increase(nvke_controller_audit_log_snapshot_errors_total[10m])) > 0
+          sum(increase(nvke_controller_audit_log_snapshot_errors_total[4m])) > 0
         for: 5m
         labels:
           severity: warning
@@ -318,18 +342,18 @@ groups:
 
       - alert: NVKEAuditLogPodWithoutClaim
         expr: |
-          max(last_over_time(nvke_controller_audit_log_pods_without_claim[4m])) > 0
+          max(max_over_time(nvke_controller_audit_log_pods_without_claim[4m])) > 0
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: '{{ $value }} hosted API server pods would lose their audit logs with the pod'
-          response: 'Run `kubectl get alpc`, correct what it names, and replace those pods.'
+          response: 'The runbook has a command that lists them. Correct what `kubectl get alpc` names, and replace them.'
           runbook: docs/runbook.md#nvkeauditlogpodwithoutclaim
 
       - alert: NVKEChangePending
         expr: |
-          max by (kind) (last_over_time(nvke_controller_change_oldest_pending_age_seconds[4m])) > 900
+          max by (kind) (max_over_time(nvke_controller_change_oldest_pending_age_seconds[4m])) > 900
         for: 5m
         labels:
           severity: warning

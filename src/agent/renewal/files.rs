@@ -8,8 +8,10 @@ use std::{
 };
 
 use anyhow::Context;
+use rustls::sign::CertifiedKey;
+use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
-use crate::node::root::Root;
+use crate::{node::root::Root, pki::tls};
 
 pub fn key_of(certificate: &str) -> String {
     format!("{}.key", certificate.trim_end_matches(".crt"))
@@ -63,6 +65,16 @@ pub fn restore(root: &Root, paths: &[String], backup: &Path) -> anyhow::Result<(
             .with_context(|| format!("cannot restore {path}"))?;
     }
     Ok(())
+}
+
+/// Whether each certificate among `paths` has its own key beside it, where it had one.
+pub fn keys_fit(root: &Root, paths: &[String]) -> bool {
+    let fits = |path: &String| {
+        let certificate = CertificateDer::from_pem_slice(&root.read(path).ok()?).ok()?;
+        let key = PrivateKeyDer::from_pem_slice(&root.read(&key_of(path)).ok()?).ok()?;
+        CertifiedKey::from_der(vec![certificate], key, &tls::provider()).ok()
+    };
+    paths.iter().filter(|path| paths.contains(&key_of(path))).all(|path| fits(path).is_some())
 }
 
 /// kubeadm does not sync what it writes.

@@ -20,7 +20,10 @@ use super::{
     journal::{Phase, Record},
     probe,
 };
-use crate::node::{self, manifest::Manifest, processes};
+use crate::{
+    node::{self, manifest::Manifest, processes},
+    wire,
+};
 
 const KUBEADM_TIMEOUT: Duration = Duration::from_secs(180);
 /// What kubeadm itself allows a control-plane component to come up.
@@ -86,16 +89,26 @@ impl Renewer {
         paths: &[String],
     ) -> anyhow::Result<anyhow::Result<Phase>> {
         let restore = || files::restore(&self.root, paths, &self.journal.backup_dir(&record.id));
-        // An earlier try may have been cut short in the middle of a file.
+        // An earlier try may have been cut short in the middle of a file. If it was not, the files
+        // may be newer than the backup: someone may have renewed them by hand while we were down.
         let started = self.journal.backup_dir(&record.id).join("kubeadm-started");
+        let inspect = || node::inspect(&self.root, Some(Role::ControlPlane), None).report;
         if started.exists() {
-            restore()?;
+            let now = inspect();
+            let is_readable = |(credential, _)| now.certificates().any(|it| it.0 == credential);
+            if !renewal::covered(before).all(is_readable) || !files::keys_fit(&self.root, paths) {
+                restore()?;
+            } else if renewal::covered(&now).ne(renewal::covered(before)) {
+                self.journal.set_owed(Component::ALL)?;
+            }
+        }
+        if let Err(expired) = ensure_unexpired(record) {
+            return Ok(Err(expired));
         }
         let renewed = async {
-            ensure_unexpired(record)?;
             files::replace(&started, &started.with_extension("new"), b"", None)?;
             self.run_kubeadm(before).await?;
-            verify(before, &node::inspect(&self.root, Some(Role::ControlPlane), None).report)?;
+            verify(before, &inspect())?;
             files::sync(&self.root, paths)?;
             self.journal.set_owed(Component::ALL)
         };
@@ -165,6 +178,14 @@ impl Renewer {
             }
             (Some(manifest), None) => {
                 ensure_unexpired(record)?;
+                // The controller's gate may be minutes old by now.
+                if is_etcd && record.action == Action::RenewAndRestart {
+                    let can_spare = async || {
+                        wire::decode_members(probe::etcd_members(&self.root, &manifest).await?)
+                            .can_spare_one()
+                    };
+                    wait(record, "etcd was not restarted", can_spare).await?;
+                }
                 return Ok(Phase::Restarting {
                     component,
                     old: Some(self.processes(component, &manifest)),

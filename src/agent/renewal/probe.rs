@@ -79,7 +79,7 @@ async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, String
         .map_err(cause)
 }
 
-async fn etcd_members(root: &Root, manifest: &Manifest) -> Result<pb::EtcdMembers, String> {
+pub async fn etcd_members(root: &Root, manifest: &Manifest) -> Result<pb::EtcdMembers, String> {
     let read = |name| {
         let path = format!("/etc/kubernetes/pki/etcd/{name}");
         root.read(&path).map_err(|reason| format!("{path}: {}", reason.explanation()))

@@ -110,9 +110,8 @@ fn each_crash_gets_one_snapshot_and_none_is_lost() {
     wait_until("the crash to be noted", || {
         hosting.kubernetes.get(&claim).to_string().contains("notafter.io/crash")
     });
-    hosting.kubernetes.delete(&core("pods/kas"));
     assert_eq!(hosting.snapshots().len(), 3);
-    hosting.configure(json!({"enabled": true, "snapshots": {"minInterval": "1s"}}));
+    hosting.kubernetes.delete(&core("pods/kas"));
     wait_eq(|| hosting.snapshots().len(), 4);
 }
 
