@@ -2,6 +2,8 @@
 
 mod families;
 mod fleet;
+mod nodes;
+mod output;
 mod process;
 
 use std::{
@@ -117,7 +119,7 @@ fn render(
         None => send(chunk),
         Some(encoder) => {
             encoder.write_all(&chunk)?;
-            let ready = encoder.get_ref().len() >= fleet::CHUNK_BYTES / 4;
+            let ready = encoder.get_ref().len() >= output::CHUNK_BYTES / 4;
             if ready { send(std::mem::take(encoder.get_mut()).into()) } else { Ok(()) }
         }
     };

@@ -36,6 +36,7 @@ struct Fleet {
 struct Costs {
     first_inspection: f64,
     inspection: f64,
+    bare_loop: Option<f64>,
     restart: f64,
     scrape: f64,
     memory: f64,
@@ -127,7 +128,7 @@ impl Fleet {
         self.bed.postgres.sql(sum).parse().unwrap()
     }
 
-    fn measure(&mut self) -> Costs {
+    fn measure(&mut self, with_bare_loop: bool) -> Costs {
         let nodes = self.calls.len() as f64;
         let first_inspection = self.inspect_all(|it| {
             plain("`apply`", milliseconds(|| apply(&it.controller, &it.calls)), "ms")
@@ -140,6 +141,13 @@ impl Fleet {
         let peak = self.controller.process.memory("VmHWM");
 
         self.controller.kill();
+        // Between the two runs that it is compared with, and as many at once as they make.
+        let bare_loop = with_bare_loop
+            .then(|| baselines::bare_loop(&self.bed, &self.calls, 256))
+            .inspect(|took| {
+                plain("  a bare loop of the same calls", nodes / took * 1000.0, "nodes/s");
+                self.agents.since_first_call();
+            });
         self.bed.postgres.sql("UPDATE nodes SET next_attempt_at = now(); VACUUM ANALYZE");
         let before = self.rows_written();
         let inspection = self.inspect_all(|it| it.controller.relaunch());
@@ -184,19 +192,19 @@ impl Fleet {
             "KiB",
             AtMost(12.0),
         );
-        Costs { first_inspection, inspection, restart, scrape, memory }
+        Costs { first_inspection, inspection, bare_loop, restart, scrape, memory }
     }
 }
 
 fn grow(nodes: usize, clusters: impl Fn(usize) -> usize) -> (Fleet, Costs) {
-    let run = |nodes| {
+    let run = |nodes, is_last| {
         heading(&format!("{nodes} nodes in {} clusters", clusters(nodes)));
         let mut fleet = Fleet::new(nodes, clusters(nodes));
-        let costs = fleet.measure();
+        let costs = fleet.measure(is_last && clusters(nodes) > 1);
         (fleet, costs)
     };
-    let small = run(nodes / 10).1;
-    let (fleet, large) = run(nodes);
+    let small = run(nodes / 10, false).1;
+    let (fleet, large) = run(nodes, true);
     for (name, growth) in [
         ("first inspection", large.first_inspection / small.first_inspection),
         ("later inspection", large.inspection / small.inspection),
@@ -214,14 +222,12 @@ pub fn in_one_cluster(nodes: usize) {
 }
 
 pub fn in_many_clusters(nodes: usize) {
-    let (fleet, costs) = grow(nodes, |nodes| nodes.div_ceil(100));
+    let (fleet, costs) = grow(nodes, |nodes| nodes.div_ceil(100).max(2));
     let Fleet { controller, calls, bed, .. } = &fleet;
     figure("Idle CPU, of one core", cpu_over(&controller.process, IDLE), "%", AtMost(1.0));
     scrape::against_baselines(bed, controller, &format!("{}/{}", calls[0].cluster, calls[0].node));
 
-    // As many at once as the controller makes.
-    let bare = baselines::bare_loop(bed, calls, 256);
-    plain("  a bare loop of the same calls", calls.len() as f64 / bare * 1000.0, "nodes/s");
+    let bare = costs.bare_loop.unwrap();
     figure(
         "First inspection's rate / bare loop's",
         bare / costs.first_inspection * 100.0,
@@ -243,7 +249,11 @@ pub fn in_many_clusters(nodes: usize) {
     plain("Size of the database", stored / MIB, "MiB");
     plain("`audit verify`", milliseconds(|| controller.cli("audit verify").ok()), "ms");
     let polled = fleet.agents.calls();
-    crate::replicas::hand_overs(bed, controller, nodes.div_ceil(100));
+    crate::replicas::hand_overs(
+        bed,
+        controller,
+        calls.chunk_by(|a, b| a.cluster == b.cluster).count(),
+    );
     assert_eq!(fleet.agents.calls(), polled);
 }
 
