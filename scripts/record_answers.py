@@ -19,9 +19,9 @@ COMMANDS = [
     "audit list",
     "audit verify",
 ]
-# These depend on today's date, or on the controller that answers.
+# These depend on today's date, or on the controller that answers and its settings.
 PASSING_FIELDS = {"health", "nextAttemptAt", "owner", "problems"}
-PASSING_SERIES = ["_age_", "_available", "_overdue_"]
+PASSING_SERIES = ["_age_", "_available", "_overdue_", "_discovery_"]
 
 
 def lasting(fields: dict[str, object]) -> dict[str, object]:

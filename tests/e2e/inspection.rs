@@ -294,12 +294,13 @@ fn with_no_settings_it_runs_a_database_of_its_own_which_survives_a_kill() {
 fn past_its_limit_of_connections_it_refuses_clearly() {
     let bed = Bed::new();
     let controller = bed.controller("");
-    let idle: Vec<_> = (0..64).map(|_| TcpStream::connect(&controller.web).unwrap()).collect();
-    let (status, message) = controller.get("/metrics");
-    assert!(
-        status == 503 && message.contains("limit of 64 connections"),
-        "{status} {message:.100}"
-    );
+    let connect = || TcpStream::connect(&controller.web).unwrap();
+    let mut idle: Vec<_> = (0..63).map(|_| connect()).collect();
+    wait_until("a refusal", || {
+        idle.push(connect());
+        controller.get("/metrics")
+            == (503, "this server already has its limit of 64 connections; try again\n".into())
+    });
     drop(idle);
     wait_until("room", || controller.get("/metrics").0 == 200);
 }
