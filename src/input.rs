@@ -100,7 +100,18 @@ pub fn parse<T: DeserializeOwned>(file: &str, text: &str) -> Result<T, Error> {
     let text = text.trim_end().strip_suffix("\n---").unwrap_or(text);
     serde_saphyr::from_str_with_options(text, yaml::options(text.len())).map_err(|error| {
         let place = yaml::place_of_error::<T>(text).map(|it| format!(" (at {it})"));
-        Error::new(file, yaml::line(&error), yaml::cause(&error) + &place.unwrap_or_default())
+        // It comes with text copied from a web page, and can't be seen.
+        let hint = text.lines().position(|line| line.contains('\u{a0}')).map(|index| {
+            format!(
+                "; line {} has a non-breaking space, which YAML does not take for a space",
+                index + 1
+            )
+        });
+        Error::new(
+            file,
+            yaml::line(&error),
+            yaml::cause(&error) + &place.unwrap_or_default() + &hint.unwrap_or_default(),
+        )
     })
 }
 

@@ -255,6 +255,7 @@ pub fn in_many_clusters(nodes: usize) {
         calls.chunk_by(|a, b| a.cluster == b.cluster).count(),
     );
     assert_eq!(fleet.agents.calls(), polled);
+    scrape::in_prometheus(controller);
 }
 
 pub fn beside_silent_nodes(_: usize) {

@@ -10,7 +10,9 @@ use crate::{
     report::{MIB, Target::*, figure, median_milliseconds, milliseconds, plain},
     testbed::{
         controller::{Bed, Controller},
-        write,
+        get,
+        monitoring::Prometheus,
+        wait_until, write,
     },
 };
 
@@ -38,6 +40,32 @@ pub fn time(controller: &Controller) -> f64 {
 
 pub fn page_time(controller: &Controller) -> f64 {
     median_milliseconds(RUNS, || fetch(&controller.web, "/", ""))
+}
+
+/// What the real Prometheus pays to scrape the fleet and evaluate the shipped rules.
+pub fn in_prometheus(controller: &Controller) {
+    let prometheus = Prometheus::start(&controller.web, "30s", None);
+    wait_until("three scrapes", || {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        !prometheus.query("sum_over_time(up[5m]) >= 3").is_empty()
+    });
+    let number = |text: &str| text.parse::<f64>().unwrap();
+    let scrape =
+        number(prometheus.query("scrape_duration_seconds")[0]["value"][1].as_str().unwrap());
+    let own = get(&format!("{}/metrics", prometheus.url)).1;
+    let rules =
+        own.lines().find(|line| line.starts_with("prometheus_rule_group_last_duration_seconds"));
+    plain("Prometheus: one scrape", scrape, "s");
+    plain(
+        "Prometheus: evaluating the rules once",
+        number(rules.unwrap().rsplit(' ').next().unwrap()),
+        "s",
+    );
+    plain(
+        "Prometheus: peak memory after three scrapes",
+        prometheus.process.memory("VmHWM") / MIB,
+        "MiB",
+    );
 }
 
 pub fn against_baselines(bed: &Bed, controller: &Controller, node: &str) {

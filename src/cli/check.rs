@@ -4,7 +4,7 @@ use anyhow::bail;
 use clap::Args;
 use notafter_actors::{
     attention::expiry_phrase,
-    catalog::Role,
+    catalog::{Reason, Role},
     inspection::Finding,
     time::{DAY, Timestamp},
 };
@@ -15,6 +15,7 @@ use super::{
     output::{self, Output},
 };
 use crate::{
+    kubeconfig,
     node::{self, catalog::LAYOUT_MARKS, root::Root},
     wire,
 };
@@ -97,6 +98,13 @@ impl Check {
             )
         };
         self.output.print(json, text)?;
+        for (_, path) in
+            findings().filter(|it| it.0.state.reason() == Some(Reason::MalformedKubeconfig))
+        {
+            if let Ok(Err(why)) = root.read(path).map(|file| kubeconfig::current(&file)) {
+                output::note(format_args!("{path}: {why}"));
+            }
+        }
         Ok(Found::problem_if(
             report.findings.iter().any(|it| it.is_lacking() || expiring(it).is_some()),
         ))

@@ -67,6 +67,8 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
         let error = refusal::<Fleet>(&CLEAN.replace(from, to));
         assert!(error.starts_with(message), "{error}");
     }
+    let pasted = refusal::<Fleet>(&CLEAN.replace("role: ", "role:\u{a0}"));
+    assert!(pasted.contains("line 3 has a non-breaking space"), "{pasted}");
     let latin1 = saved(b"nodes: []\n# caf\xe9\n").unwrap_err();
     assert_eq!((latin1.line, latin1.cause.contains("UTF-8")), (Some(2), true));
 }

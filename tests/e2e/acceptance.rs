@@ -25,7 +25,7 @@ fn each_problem_is_delivered_as_firing_and_then_as_resolved() {
     controller.cli("cluster set prod --csr on").ok();
     controller.cli("inspect prod").ok();
     let alertmanager = Alertmanager::start();
-    let prometheus = Prometheus::start(&controller.web, Some(&alertmanager));
+    let prometheus = Prometheus::start(&controller.web, "1s", Some(&alertmanager));
     let renew = |validity: &str, which: &str| {
         write(tree.at("/next.yaml"), read(tree.at("/kubeadm.yaml")).replace(TEN_DAYS, validity));
         tree.kubeadm(&format!("certs renew {which} --config /next.yaml")).ok();

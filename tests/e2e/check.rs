@@ -47,6 +47,16 @@ fn the_exit_status_says_whether_anything_needs_attention() {
 }
 
 #[test]
+fn a_broken_kubeconfig_is_given_with_its_line_and_none_of_its_text() {
+    let tree = Tree::new(YEAR);
+    let path = tree.at("/etc/kubernetes/admin.conf");
+    fs::write(&path, fs::read_to_string(&path).unwrap().replace("    client-key", "\tclient-key"))
+        .unwrap();
+    let ran = check(&tree, "").exits(1).says("admin.conf: the kubeconfig, line ").says("tab");
+    assert!(!ran.stderr.contains("LS0t"));
+}
+
+#[test]
 fn a_folder_that_is_no_node_is_told_where_we_looked() {
     let empty = temp_dir();
     notafter()

@@ -15,14 +15,14 @@ use super::{
 };
 
 pub struct Prometheus {
-    _process: Process,
-    url: String,
+    pub process: Process,
+    pub url: String,
     _dir: TempDir,
 }
 
 impl Prometheus {
     /// With the shipped rules, of which only the holds are shortened.
-    pub fn start(target: &str, alertmanager: Option<&Alertmanager>) -> Self {
+    pub fn start(target: &str, interval: &str, alertmanager: Option<&Alertmanager>) -> Self {
         let (dir, address) = (temp_dir(), format!("127.0.0.1:{}", free_port()));
         let rules = read(checkout("chart/controller/files/credential-alerts.yaml"));
         let shorten = |line: &str| {
@@ -30,7 +30,7 @@ impl Prometheus {
                 .map_or(format!("{line}\n"), |(indent, _)| format!("{indent}  for: 1s\n"))
         };
         let config = json!({
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "global": {"scrape_interval": interval, "scrape_timeout": interval, "evaluation_interval": interval},
             "rule_files": [write(dir.path().join("rules.yaml"), rules.lines().map(shorten).collect::<String>())],
             "scrape_configs": [{"job_name": "notafter", "static_configs": [{"targets": [target], "labels": {"pod": "a"}}]}],
             "alerting": {"alertmanagers": [{"static_configs": [{"targets": Vec::from_iter(alertmanager.map(|it| &it.address))}]}]},
@@ -40,7 +40,7 @@ impl Prometheus {
             "--config.file={config} --web.listen-address={address} --rules.alert.resend-delay=1s --storage.tsdb.path"
         );
         let process = command("prometheus").words(&flags).arg(dir.path().join("data")).background();
-        let prometheus = Self { _process: process, url: format!("http://{address}"), _dir: dir };
+        let prometheus = Self { process, url: format!("http://{address}"), _dir: dir };
         wait_until("the first scrape", || !prometheus.query("up == 1").is_empty());
         prometheus
     }
