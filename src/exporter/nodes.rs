@@ -17,7 +17,10 @@ use super::{
     output::Output,
 };
 
-/// One cluster's nodes.
+/// So that a large cluster's first lines are on their way before all of it has been copied.
+const NODES_PER_TABLE: usize = 500;
+
+/// Some of one cluster's nodes.
 #[derive(Default)]
 struct Table {
     rows: Vec<Row>,
@@ -91,9 +94,9 @@ pub fn render(
     policy: &Policy,
     now: Timestamp,
 ) -> io::Result<()> {
-    let clusters = snapshot.clusters.iter();
-    let tables = clusters.map(|(cluster, nodes)| {
-        (cluster.name.as_str(), LazyCell::new(move || Table::new(nodes, policy, now)))
+    let tables = snapshot.clusters.iter().flat_map(|(cluster, nodes)| {
+        let table = move |nodes| LazyCell::new(move || Table::new(nodes, policy, now));
+        nodes.chunks(NODES_PER_TABLE).map(move |nodes| (cluster.name.as_str(), table(nodes)))
     });
     let tables = Tables(tables.collect());
     tables.per_credential(out, "certificate_not_after_timestamp_seconds", |it| {
@@ -114,8 +117,9 @@ pub fn render(
 
     let name = "agent_identity_not_after_timestamp_seconds";
     out.push(&header(name));
-    for (cluster, table) in &tables.0 {
-        if let Some(expiry) = table.first_identity_expiry {
+    for tables in tables.0.chunk_by(|a, b| a.0 == b.0) {
+        let cluster = tables[0].0;
+        if let Some(expiry) = tables.iter().filter_map(|it| it.1.first_identity_expiry).min() {
             out.sample(&[PREFIX, name, "{tenant_cluster=\"", cluster, "\"} "], expiry.seconds());
             out.emit_if_full()?;
         }
