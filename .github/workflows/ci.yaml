@@ -27,8 +27,6 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          # `cargo install --git` can't read a shallow clone.
-          fetch-depth: 0
       - run: git config --global --add safe.directory "$PWD"
       - run: rustup component add rustfmt clippy
       - run: make ${{ matrix.target }}
