@@ -158,6 +158,7 @@ fn three_etcd_members_whose_certificates_have_expired_are_rescued() {
     assert_eq!(kubelets.each_ref().map(|it| it.starts().len()), [3; 3]);
     // Healthy again, so the same cluster now passes every gate, one node at a time.
     controller.cli("renew prod --force").exits(0);
+    controller.wait_metric("change_latency_seconds_count renewal_requested", 3.0);
     assert_eq!(kubelets.each_ref().map(|it| it.starts().len()), [4; 3]);
 }
 
