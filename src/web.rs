@@ -1,4 +1,4 @@
-//! The read-only fleet page. Every replica shows the whole fleet, from the database.
+//! The read-only fleet page. Every replica shows the whole fleet.
 
 mod cluster;
 mod fleet;

@@ -186,12 +186,7 @@ fn of_finding(
     {
         let caveat = if seen { "" } else { ", when last seen" };
         let summary = format!("{credential} {}{caveat}", expiry_phrase(not_after, now));
-        let remedy = match layout {
-            Some(layout @ (Layout::K3s | Layout::Rke2)) if !credential.is_ca() => {
-                format!("restart {layout} on the node, which renews it")
-            }
-            _ => remedy(cluster, credential, not_after <= now.seconds()),
-        };
+        let remedy = remedy(cluster, layout, credential, not_after <= now.seconds());
         let problem = Problem::new(Kind::Expiring, summary, remedy);
         problems.push(Problem { severity, not_after: Some(not_after), ..problem });
     }
@@ -212,7 +207,17 @@ fn of_finding(
     problems.into_iter().map(|it| Problem { credential: Some(credential), ..it }).collect()
 }
 
-fn remedy(cluster: &ClusterName, credential: Credential, expired: bool) -> String {
+fn remedy(
+    cluster: &ClusterName,
+    layout: Option<Layout>,
+    credential: Credential,
+    expired: bool,
+) -> String {
+    if let Some(layout @ (Layout::K3s | Layout::Rke2)) = layout
+        && !credential.is_ca()
+    {
+        return format!("restart {layout} on the node, which renews it");
+    }
     match credential {
         _ if credential.is_self_rotating() => {
             "check the kubelet's log and CSRs; runbook: NVKEKubeletCertificateExpiring".into()

@@ -145,14 +145,19 @@ impl Plan {
             return;
         }
         let has_manifest = |component| root.may_exist(&Manifest::path(component));
-        let on_host = !has_manifest(Component::Etcd)
+        let may_be_on_host = !has_manifest(Component::Etcd)
             && !root.exists("/etc/kubernetes/pki/etcd/server.crt")
-            && root.exists(HOST_ETCD)
-            // The folder may be a leftover.
-            && (etcd_host_name(root, node_name).is_some() || root.may_exist(&format!("{HOST_ETCD}/ca.pem")) && !root.exists("/etc/kubernetes/pki/apiserver-etcd-client.crt"));
+            && root.exists(HOST_ETCD);
+        let host = may_be_on_host.then(|| etcd_host_name(root, node_name)).flatten();
+        // The folder may be a leftover, unless it has this host's files or kubeadm's client is absent.
+        let stands_in = || {
+            root.may_exist(&format!("{HOST_ETCD}/ca.pem"))
+                && !root.exists("/etc/kubernetes/pki/apiserver-etcd-client.crt")
+        };
+        let on_host = host.is_some() || (may_be_on_host && stands_in());
         let external = !has_manifest(Component::Etcd) && has_manifest(Component::Apiserver);
         if on_host {
-            self.add_host_etcd(root, node_name);
+            self.add_host_etcd(root, host.as_deref().unwrap_or("<host>"));
         } else if external {
             self.notes.push(Note::ExternalEtcd);
         }
@@ -195,9 +200,8 @@ impl Plan {
     }
 
     /// kubespray's etcd. One certificate serves both clients and peers.
-    fn add_host_etcd(&mut self, root: &Root, node_name: Option<&str>) {
+    fn add_host_etcd(&mut self, root: &Root, host: &str) {
         self.notes.push(Note::HostEtcd);
-        let host = etcd_host_name(root, node_name).unwrap_or_else(|| "<host>".into());
         let file = |kind: &str| format!("{HOST_ETCD}/{kind}-{host}.pem");
         // etcd may run on other hosts, and then this one has only a client certificate.
         let is_member = root.exists("/etc/etcd.env") || root.exists(&file("member"));

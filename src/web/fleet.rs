@@ -65,7 +65,7 @@ fn health_of(problem: &Problem) -> Health {
 }
 
 impl Site {
-    /// A pass over the nodes costs a tenth as much in the registry, so only the clusters that this
+    /// A pass over the nodes is much cheaper in the registry, so only the clusters that this
     /// replica does not hold as they now stand are read from the database.
     async fn overview(
         &self,
