@@ -3,6 +3,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 
 const FOLDER: &str = "notafter/v1";
+const RUNTIME: &str = "runtime/runtime.proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={FOLDER}");
@@ -16,5 +17,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure().build_transport(false).compile_fds(descriptors)?;
+
+    // Not ours to serve, so it stays out of the descriptors for reflection.
+    println!("cargo::rerun-if-changed={RUNTIME}");
+    let runtime = protox::compile([RUNTIME], ["."])?;
+    tonic_prost_build::configure().build_transport(false).compile_fds(runtime)?;
     Ok(())
 }

@@ -1,26 +1,27 @@
-//! The model, the schedules and the supervision tree of notafter.
+//! The supervision tree of notafter, and nothing else.
 //!
 //! This crate touches no database, network or file. It exists for the `notafter` binary, which
 //! implements the traits in [`ports`]; it is not a library for other programs.
 
-pub mod attention;
-pub mod backoff;
-pub mod catalog;
-pub mod change;
-pub mod closed_set;
-pub mod csr;
-pub mod inspection;
-pub mod limiter;
-pub mod maintenance;
-pub mod model;
-pub mod names;
+mod children;
+mod cluster;
+pub mod fact;
+mod job;
+mod limiter;
+mod node;
+pub mod operation;
 pub mod outbox;
-pub mod ownership;
+mod persistence;
 pub mod ports;
+pub mod recorder;
 pub mod registry;
-pub mod renewal;
-pub mod task;
-pub mod text;
-pub mod time;
+mod shared;
+mod supervisor;
+mod task;
 pub mod tree;
 pub mod workqueue;
+
+#[cfg(test)]
+mod fakes;
+#[cfg(test)]
+mod tests;

@@ -12,25 +12,51 @@ use std::{
     time::Duration,
 };
 
+use notafter_model::fleet::ClusterId;
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
     time::{Instant, timeout},
 };
 
-use crate::{model::ClusterId, workqueue::Queue};
+use crate::workqueue::Queue;
 
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// A cluster that holds this many slow slots leaves the last eighth of the lane to the others.
+const MODEST_SHARE: usize = 16;
+
+/// The size of each lane.
+pub struct Slots {
+    pub fast: usize,
+    pub slow: usize,
+    pub asked: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Urgency {
+    /// Someone is waiting for this very call. It has a lane of its own.
+    Asked,
+    /// It goes before the routine calls that wait for the fast lane.
+    Troubled,
+    Routine,
+}
 
 pub struct Limiter {
     fast: Arc<Lane>,
     slow: Arc<Lane>,
+    asked: Arc<Lane>,
     queue: Queue,
 }
 
 impl Limiter {
-    pub fn new(name: &'static str, fast: usize, slow: usize) -> Self {
-        Self { fast: Lane::new(fast), slow: Lane::new(slow), queue: Queue::new(name) }
+    pub fn new(name: &'static str, slots: Slots) -> Self {
+        Self {
+            fast: Lane::new(slots.fast, 0),
+            slow: Lane::new(slots.slow, slots.slow / 8),
+            asked: Lane::new(slots.asked, 0),
+            queue: Queue::new(name),
+        }
     }
 
     pub fn queue(&self) -> &Queue {
@@ -38,37 +64,50 @@ impl Limiter {
     }
 
     /// `call` must be safe to cancel and make again.
-    pub async fn run<F: Future>(&self, cluster: ClusterId, call: impl Fn() -> F) -> F::Output {
-        {
+    pub async fn run<F: Future>(
+        &self,
+        cluster: ClusterId,
+        urgency: Urgency,
+        call: impl Fn() -> F,
+    ) -> F::Output {
+        let patient_lane = if urgency == Urgency::Asked {
+            &self.asked
+        } else {
             let waiting = self.queue.add();
-            let fast = self.fast.acquire(cluster).await;
+            let fast = self.fast.acquire((urgency, cluster)).await;
             let _working = waiting.start();
             let mut first = pin!(call());
             if let Ok(output) = timeout(PATIENCE, &mut first).await {
                 return output;
             }
-            if let Some(_slow) = self.slow.try_acquire(cluster) {
+            if let Some(_slow) = self.slow.try_acquire((Urgency::Routine, cluster)) {
                 drop(fast);
                 return first.await;
             }
-        }
+            &self.slow
+        };
         let waiting = self.queue.add();
-        let _slow = self.slow.acquire(cluster).await;
+        let _slot = patient_lane.acquire((Urgency::Routine, cluster)).await;
         let _working = waiting.start();
         call().await
     }
 }
 
-/// A semaphore that serves the cluster with the fewest slots, then the least time spent in them.
-struct Lane(Mutex<Slots>);
+/// Calls that are served in turn.
+type Group = (Urgency, ClusterId);
+
+/// A semaphore that serves the most urgent group, then the one with the fewest slots, then the least time spent in them.
+struct Lane(Mutex<Occupancy>);
 
 #[derive(Default)]
-struct Slots {
+struct Occupancy {
     free: usize,
+    /// How many of the free slots only a group with a modest share may take.
+    reserve: usize,
     /// Clusters that hold a slot or wait for one.
-    shares: HashMap<ClusterId, Share>,
+    shares: HashMap<Group, Share>,
     /// The ranks of those that wait.
-    order: BTreeSet<(usize, Duration, ClusterId)>,
+    order: BTreeSet<(Urgency, usize, Duration, Group)>,
 }
 
 #[derive(Default)]
@@ -80,57 +119,65 @@ struct Share {
 
 struct Permit {
     lane: Option<Arc<Lane>>,
-    cluster: ClusterId,
+    group: Group,
     since: Instant,
 }
 
-impl Slots {
-    fn update<T>(&mut self, cluster: ClusterId, change: impl FnOnce(&mut Share) -> T) -> T {
-        let share = self.shares.entry(cluster).or_default();
-        self.order.remove(&(share.holding, share.used, cluster));
+impl Occupancy {
+    fn has_slot_for(&self, group: Group) -> bool {
+        let holding = self.shares.get(&group).map_or(0, |share| share.holding);
+        self.free > if holding < MODEST_SHARE { 0 } else { self.reserve }
+    }
+
+    fn update<T>(&mut self, group: Group, change: impl FnOnce(&mut Share) -> T) -> T {
+        let share = self.shares.entry(group).or_default();
+        self.order.remove(&(group.0, share.holding, share.used, group));
         let output = change(share);
         if !share.waiters.is_empty() {
-            self.order.insert((share.holding, share.used, cluster));
+            self.order.insert((group.0, share.holding, share.used, group));
         } else if share.holding == 0 {
-            self.shares.remove(&cluster);
+            self.shares.remove(&group);
         }
         output
     }
 }
 
 impl Lane {
-    fn new(slots: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Slots { free: slots, ..Slots::default() })))
+    fn new(slots: usize, reserve: usize) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Occupancy { free: slots, reserve, ..Occupancy::default() })))
     }
 
-    fn permit(self: &Arc<Self>, cluster: ClusterId) -> Permit {
-        Permit { lane: Some(self.clone()), cluster, since: Instant::now() }
+    fn permit(self: &Arc<Self>, group: Group) -> Permit {
+        Permit { lane: Some(self.clone()), group, since: Instant::now() }
     }
 
-    fn try_acquire(self: &Arc<Self>, cluster: ClusterId) -> Option<Permit> {
+    fn try_acquire(self: &Arc<Self>, group: Group) -> Option<Permit> {
         let mut slots = self.0.lock();
-        slots.free = slots.free.checked_sub(1)?;
-        slots.update(cluster, |share| share.holding += 1);
-        Some(self.permit(cluster))
+        if !slots.has_slot_for(group) {
+            return None;
+        }
+        slots.free -= 1;
+        slots.update(group, |share| share.holding += 1);
+        Some(self.permit(group))
     }
 
-    async fn acquire(self: &Arc<Self>, cluster: ClusterId) -> Option<Permit> {
+    async fn acquire(self: &Arc<Self>, group: Group) -> Option<Permit> {
         let (grant, granted) = oneshot::channel();
         {
             let mut slots = self.0.lock();
-            slots.update(cluster, |share| share.waiters.push_back(grant));
+            slots.update(group, |share| share.waiters.push_back(grant));
             self.grant(&mut slots);
         }
         granted.await.ok()
     }
 
-    fn grant(self: &Arc<Self>, slots: &mut Slots) {
-        while slots.free > 0
-            && let Some(&(_, _, cluster)) = slots.order.first()
+    fn grant(self: &Arc<Self>, slots: &mut Occupancy) {
+        while let Some(&(.., group)) = slots.order.first()
+            && slots.has_slot_for(group)
         {
-            let taken = slots.update(cluster, |share| {
+            let taken = slots.update(group, |share| {
                 let Some(waiter) = share.waiters.pop_front() else { return 0 };
-                match waiter.send(self.permit(cluster)) {
+                match waiter.send(self.permit(group)) {
                     Ok(()) => {
                         share.holding += 1;
                         1
@@ -152,7 +199,7 @@ impl Drop for Permit {
         let Some(lane) = self.lane.take() else { return };
         let mut slots = lane.0.lock();
         slots.free += 1;
-        slots.update(self.cluster, |share| {
+        slots.update(self.group, |share| {
             share.holding -= 1;
             share.used += self.since.elapsed();
         });
@@ -170,7 +217,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn silent_peers_delay_no_other_cluster_and_each_gets_its_full_time() {
         for silent_clusters in [1, 100] {
-            let limiter = Arc::new(Limiter::new("test", 256, 320));
+            let limiter = Arc::new(Limiter::new("test", Slots { fast: 256, slow: 320, asked: 0 }));
             let sockets = Arc::new(Semaphore::new(256 + 320));
             let silent = (0..10_000).map(|n| {
                 let (limiter, sockets) = (limiter.clone(), sockets.clone());
@@ -179,14 +226,19 @@ mod tests {
                         let _socket = sockets.try_acquire().expect("too many calls in flight");
                         sleep(Duration::from_secs(30)).await;
                     };
-                    limiter.run(n % silent_clusters, call).await;
+                    limiter.run(n % silent_clusters, Urgency::Routine, call).await;
                 })
             });
             let silent: Vec<_> = silent.collect();
             sleep(Duration::from_millis(2100)).await;
 
             let began = Instant::now();
-            join_all((0..100).map(|_| limiter.run(999, || sleep(Duration::from_millis(5))))).await;
+            join_all(
+                (0..100).map(|_| {
+                    limiter.run(999, Urgency::Routine, || sleep(Duration::from_millis(5)))
+                }),
+            )
+            .await;
             assert!(began.elapsed() < Duration::from_secs(2), "{:?}", began.elapsed());
             assert!(join_all(silent).await.iter().all(Result::is_ok));
         }
@@ -194,11 +246,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_cancelled_waiter_costs_no_slot() {
-        let lane = Lane::new(1);
-        let held = lane.acquire(1).await;
-        assert!(timeout(PATIENCE, lane.acquire(2)).await.is_err());
+        let lane = Lane::new(1, 0);
+        let held = lane.acquire((Urgency::Routine, 1)).await;
+        assert!(timeout(PATIENCE, lane.acquire((Urgency::Routine, 2))).await.is_err());
         drop(held);
-        assert!(lane.try_acquire(3).is_some());
+        assert!(lane.try_acquire((Urgency::Routine, 3)).is_some());
         assert!(lane.0.lock().shares.is_empty());
     }
 }

@@ -1,37 +1,55 @@
-//! Results that wait to be committed: at most one for each node and each cluster.
+//! Results that wait to be committed: at most one for each node, and two for each cluster.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    ops::Bound::{Excluded, Unbounded},
+    sync::Arc,
+};
 
+use notafter_model::{
+    fleet::{Attempt, Lease, NodeId, Observation, csr, objects},
+    time::Timestamp,
+};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{
-    csr,
-    model::{Attempt, Lease, NodeId, Observation},
-    time::Timestamp,
-    workqueue::{Queue, Waiting, Working},
-};
+use crate::workqueue::{Queue, Waiting, Working};
 
 #[derive(Debug, Clone)]
 pub struct NodeWrite {
     pub lease: Lease,
     pub node: NodeId,
     pub attempt: Attempt,
-    /// `None` keeps the stored one, as does `agent_identity_expiry`.
+    /// `None` keeps the stored one.
     pub observation: Option<Observation>,
     pub agent_identity_expiry: Option<Timestamp>,
     /// W3C trace context of the attempt, if it is traced.
     pub traceparent: Option<Box<str>>,
 }
 
+impl NodeWrite {
+    /// Only a successful inspection can clear the date, as it does once an enrolled node has renewed.
+    pub fn identity_expiry_after(&self, before: Option<Timestamp>) -> Option<Timestamp> {
+        self.agent_identity_expiry.or(before.filter(|_| self.observation.is_none()))
+    }
+}
+
 #[derive(Debug, Clone)]
 pub enum Write {
     Node(NodeWrite),
     Csr(Lease, csr::State),
+    Objects(Lease, Arc<objects::State>),
 }
 
 /// Sorted by cluster, so that a batch locks few of them.
-type Key = (Lease, Option<NodeId>);
+type Key = (Lease, Place);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    Csr,
+    Objects,
+    Node(NodeId),
+}
 
 impl Write {
     pub fn lease(&self) -> Lease {
@@ -40,17 +58,17 @@ impl Write {
 
     fn key(&self) -> Key {
         match self {
-            Self::Node(write) => (write.lease, Some(write.node)),
-            Self::Csr(lease, _) => (*lease, None),
+            Self::Node(write) => (write.lease, Place::Node(write.node)),
+            Self::Csr(lease, _) => (*lease, Place::Csr),
+            Self::Objects(lease, _) => (*lease, Place::Objects),
         }
     }
 
     /// A failed attempt must not cost the dates that an unwritten success found.
     fn absorb(&mut self, older: Self) {
         if let (Self::Node(newer), Self::Node(older)) = (self, older) {
+            newer.agent_identity_expiry = newer.identity_expiry_after(older.agent_identity_expiry);
             newer.observation = newer.observation.take().or(older.observation);
-            newer.agent_identity_expiry =
-                newer.agent_identity_expiry.or(older.agent_identity_expiry);
         }
     }
 }
@@ -94,6 +112,14 @@ impl Outbox {
         self.filled.notify_one();
     }
 
+    /// For a write that was taken and not stored. A newer one that has come since stays.
+    pub fn put_back(&self, write: Write) {
+        match self.pending.lock().writes.entry(write.key()) {
+            Entry::Vacant(slot) => drop(slot.insert((write, self.queue.add()))),
+            Entry::Occupied(mut newer) => newer.get_mut().0.absorb(write),
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.pending.lock().writes.len()
     }
@@ -111,8 +137,9 @@ impl Outbox {
     pub fn take(&self, at_most: usize) -> Batch<'_> {
         let mut pending = self.pending.lock();
         let Pending { writes, cursor } = &mut *pending;
-        let start = cursor.unwrap_or((Lease { cluster: 0, epoch: 0 }, None));
-        let keys = writes.range(start..).chain(writes.range(..start)).map(|(key, _)| *key);
+        let start = cursor.unwrap_or((Lease { cluster: 0, epoch: 0 }, Place::Csr));
+        let from_the_cursor = writes.range((Excluded(start), Unbounded));
+        let keys = from_the_cursor.chain(writes.range(..=start)).map(|(key, _)| *key);
         let keys: Vec<_> = keys.take(at_most).collect();
         *cursor = keys.last().copied();
         let taken = keys.iter().filter_map(|key| writes.remove(key));
@@ -123,13 +150,9 @@ impl Outbox {
 
 impl Drop for Batch<'_> {
     fn drop(&mut self) {
-        let mut pending = self.outbox.pending.lock();
         for write in self.writes.drain(..) {
             self.outbox.queue.retried();
-            match pending.writes.entry(write.key()) {
-                Entry::Vacant(slot) => drop(slot.insert((write, self.outbox.queue.add()))),
-                Entry::Occupied(mut newer) => newer.get_mut().0.absorb(write),
-            }
+            self.outbox.put_back(write);
         }
     }
 }

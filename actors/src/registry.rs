@@ -5,14 +5,14 @@ use std::{
     sync::Arc,
 };
 
+use notafter_model::{
+    credentials::Role,
+    fleet::{Cluster, ClusterId, Lease, Node, NodeId, Revision, Undecodable},
+};
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 
-use crate::{
-    catalog::Role,
-    model::{Cluster, ClusterId, Lease, Node, NodeId, Revision},
-    outbox::Write,
-};
+use crate::outbox::Write;
 
 #[derive(Default)]
 pub struct Registry(RwLock<Fleet>);
@@ -91,7 +91,7 @@ impl Registry {
 
     fn read<T>(&self, lease: Lease, read: impl FnOnce(&Entry) -> T) -> Option<T> {
         let fleet = self.0.read();
-        fleet.clusters.get(&lease.cluster).filter(|it| it.cluster.lease == lease).map(read)
+        fleet.clusters.get(&lease.cluster).filter(|entry| entry.cluster.lease == lease).map(read)
     }
 
     /// `None` once the lease is lost.
@@ -101,6 +101,10 @@ impl Registry {
 
     pub fn node(&self, lease: Lease, id: NodeId) -> Option<Arc<Node>> {
         self.read(lease, |entry| entry.nodes.get(&id).cloned())?
+    }
+
+    pub fn nodes(&self, lease: Lease) -> Vec<Arc<Node>> {
+        self.read(lease, |entry| entry.nodes.values().cloned().collect()).unwrap_or_default()
     }
 
     pub fn node_ids(&self, lease: Lease) -> Vec<NodeId> {
@@ -113,7 +117,7 @@ impl Registry {
             entry.nodes.values().filter(|node| node.role == Role::ControlPlane).cloned().collect()
         };
         let mut nodes: Vec<Arc<Node>> = self.read(lease, select).unwrap_or_default();
-        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        nodes.sort_by(|left, right| left.name.cmp(&right.name));
         nodes
     }
 
@@ -128,8 +132,12 @@ impl Registry {
 
     pub(crate) fn known(&self) -> Known {
         let fleet = self.0.read();
-        let clusters = fleet.clusters.values().map(|it| (it.cluster.lease, it.cluster.revision));
-        Known { revision: fleet.summary.map(|it| it.revision), clusters: clusters.collect() }
+        let clusters =
+            fleet.clusters.values().map(|entry| (entry.cluster.lease, entry.cluster.revision));
+        Known {
+            revision: fleet.summary.map(|summary| summary.revision),
+            clusters: clusters.collect(),
+        }
     }
 
     pub(crate) fn apply_delta(&self, delta: Delta) -> Touched {
@@ -139,9 +147,10 @@ impl Registry {
         let mut touched = Touched::new();
         for ClusterDelta { cluster, nodes: changed, remaining } in delta.changed {
             let lease = cluster.lease;
-            let kept = fleet.clusters.remove(&lease.cluster).filter(|it| it.cluster.lease == lease);
+            let kept =
+                fleet.clusters.remove(&lease.cluster).filter(|entry| entry.cluster.lease == lease);
             let (mut nodes, control_plane_changed) =
-                kept.map(|it| (it.nodes, it.control_plane_changed)).unwrap_or_default();
+                kept.map(|entry| (entry.nodes, entry.control_plane_changed)).unwrap_or_default();
             let mut ids: Vec<_> = changed.iter().map(|node| node.id).collect();
             if let Some(remaining) = remaining {
                 ids.extend(nodes.extract_if(.., |id, _| !remaining.contains(id)).map(|(id, _)| id));
@@ -166,15 +175,17 @@ impl Registry {
             let Some(entry) = fleet.clusters.get_mut(&write.lease().cluster) else { continue };
             match write {
                 Write::Csr(_, state) => Arc::make_mut(&mut entry.cluster).csr = state,
+                Write::Objects(_, state) => Arc::make_mut(&mut entry.cluster).objects = state,
                 Write::Node(write) => {
                     let Some(node) = entry.nodes.get_mut(&write.node) else { continue };
                     let node = Arc::make_mut(node);
                     if write.attempt.served >= node.revision {
                         node.traceparent = None;
                     }
-                    node.attempt = Some(write.attempt);
                     node.agent_identity_expiry =
-                        write.agent_identity_expiry.or(node.agent_identity_expiry);
+                        write.identity_expiry_after(node.agent_identity_expiry);
+                    node.attempt = Some(write.attempt);
+                    node.undecodable.take_if(|part| *part == Undecodable::Report);
                     match (&mut node.observation, write.observation) {
                         // Keeping the allocation keeps a scrape's walk through memory in order.
                         (Some(old), Some(new)) if old.report == new.report => old.at = new.at,

@@ -11,21 +11,19 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use metrics::{Key, Label, Level, Metadata, Recorder};
 use notafter_proto::{self as pb, node_agent_client::NodeAgentClient};
+use notafter_testbed::{
+    controller::Bed,
+    crypto,
+    process::{Run, command, memory},
+    simulator,
+};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use sqlx::Connection;
 use tokio::{net::TcpStream, runtime::Runtime};
 use tokio_rustls::TlsConnector;
 
-use crate::{
-    report::{median_milliseconds, milliseconds},
-    testbed::{
-        controller::Bed,
-        crypto,
-        process::{Run, command, memory},
-        simulator,
-    },
-};
+use crate::report::{median_milliseconds, milliseconds};
 
 pub const IDLE_ACTORS: &str = "idle-actors";
 

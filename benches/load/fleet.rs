@@ -1,11 +1,20 @@
 //! A whole fleet of simulated agents against one controller.
 
 use std::{
+    io::{BufRead, BufReader},
+    process::Stdio,
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use notafter_proto::Role;
+use notafter_testbed::{
+    controller::{Bed, Controller},
+    postgres::Postgres,
+    process::{Process, Run, command, notafter},
+    simulator::Simulator,
+    wait_eq,
+};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -13,13 +22,6 @@ use crate::{
     baselines::{self, Call},
     report::{MIB, Target::*, figure, heading, milliseconds, plain},
     scrape,
-    testbed::{
-        controller::{Bed, Controller},
-        postgres::Postgres,
-        process::{Process, Run, command, notafter},
-        simulator::Simulator,
-        wait_eq,
-    },
 };
 
 const IDLE: Duration = Duration::from_secs(20);
@@ -42,7 +44,7 @@ struct Costs {
     memory: f64,
 }
 
-fn spin_until(mut check: impl FnMut() -> bool) {
+pub fn spin_until(mut check: impl FnMut() -> bool) {
     let began = Instant::now();
     while !check() {
         assert!(began.elapsed() < Duration::from_secs(900), "gave up waiting");
@@ -57,17 +59,30 @@ pub fn cpu_over(process: &Process, window: Duration) -> f64 {
     (process.cpu_seconds() - before) / window.as_secs_f64() * 100.0
 }
 
-fn apply(controller: &Controller, calls: &[Call]) {
+pub fn apply(controller: &Controller, calls: &[Call]) {
     let node = |call: &Call| {
         let role = if call.role == Role::Worker { "worker" } else { "control-plane" };
         json!({"name": call.node, "address": call.address, "role": role})
     };
-    let clusters = calls.chunk_by(|a, b| a.cluster == b.cluster);
+    let clusters = calls.chunk_by(|left, right| left.cluster == right.cluster);
     let clusters = clusters.map(|calls| json!({"name": calls[0].cluster, "csr": false, "nodes": calls.iter().map(node).collect::<Value>()}));
     controller
         .client("apply -f -")
         .feed(&json!({"clusters": clusters.collect::<Value>()}).to_string())
         .ok();
+}
+
+/// In milliseconds, until the line after the header, and until the last.
+fn inventory(controller: &Controller, flags: &str) -> (f64, f64) {
+    let began = Instant::now();
+    let elapsed = || began.elapsed().as_secs_f64() * 1000.0;
+    let mut certs = controller.client("certs").words(flags).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(certs.stdout.take().unwrap()).lines();
+    lines.nth(1).unwrap().unwrap();
+    let first = elapsed();
+    lines.for_each(|line| drop(line.unwrap()));
+    assert!(certs.wait().unwrap().success());
+    (first, elapsed())
 }
 
 impl Fleet {
@@ -130,8 +145,8 @@ impl Fleet {
 
     fn measure(&mut self, with_bare_loop: bool) -> Costs {
         let nodes = self.calls.len() as f64;
-        let first_inspection = self.inspect_all(|it| {
-            plain("`apply`", milliseconds(|| apply(&it.controller, &it.calls)), "ms")
+        let first_inspection = self.inspect_all(|fleet| {
+            plain("`apply`", milliseconds(|| apply(&fleet.controller, &fleet.calls)), "ms")
         });
         plain(
             "First inspection, with a ledger event for each node",
@@ -150,7 +165,7 @@ impl Fleet {
             });
         self.bed.postgres.sql("UPDATE nodes SET next_attempt_at = now(); VACUUM ANALYZE");
         let before = self.rows_written();
-        let inspection = self.inspect_all(|it| it.controller.relaunch());
+        let inspection = self.inspect_all(|fleet| fleet.controller.relaunch());
         plain("Later inspection", nodes / inspection * 1000.0, "nodes/s");
         let memory = self.controller.process.memory("VmHWM");
         figure(
@@ -248,14 +263,18 @@ pub fn in_many_clusters(nodes: usize) {
         bed.postgres.sql("SELECT pg_database_size(current_database())").parse().unwrap();
     plain("Size of the database", stored / MIB, "MiB");
     plain("`audit verify`", milliseconds(|| controller.cli("audit verify").ok()), "ms");
+    let (first_line, whole) = inventory(controller, "");
+    figure("`certs`, until its first line", first_line, "ms", AtMost(1000.0));
+    plain("  until its last", whole, "ms");
+    let (first_line, _) = inventory(controller, "--credential apiserver -o csv");
+    figure("`certs --credential`, until its first line", first_line, "ms", AtMost(1000.0));
     let polled = fleet.agents.calls();
     crate::replicas::hand_overs(
         bed,
         controller,
-        calls.chunk_by(|a, b| a.cluster == b.cluster).count(),
+        calls.chunk_by(|left, right| left.cluster == right.cluster).count(),
     );
     assert_eq!(fleet.agents.calls(), polled);
-    scrape::in_prometheus(controller);
 }
 
 pub fn beside_silent_nodes(_: usize) {

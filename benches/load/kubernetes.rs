@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use notafter_testbed::{
+    chart::WEBHOOKS,
+    controller::Bed,
+    hosted::{HOSTED, Hosting, api_server_pod, claim_of},
+    http_builder,
+    kubernetes::Kubernetes,
+    process::Run,
+    wait_eq, write,
+};
 use serde_json::{Value, json};
 
 use crate::{
     fleet::cpu_over,
     report::{MIB, Target::*, figure, heading, milliseconds, plain, quantile},
-    testbed::{
-        chart::WEBHOOKS,
-        controller::Bed,
-        hosted::{HOSTED, Hosting, api_server_pod, claim_of},
-        http_builder,
-        kubernetes::Kubernetes,
-        process::Run,
-        wait_eq, write,
-    },
 };
 
 const CONTROL_PLANES: usize = 500;
@@ -65,7 +65,7 @@ pub fn csr_polling(nodes: usize) {
 pub fn admission(_: usize) {
     heading(&format!("{CONTROL_PLANES} hosted control planes"));
     let hosting = Hosting::start();
-    let Hosting { kubernetes, controller, .. } = &hosting;
+    let Hosting { kubernetes, controller, webhooks, .. } = &hosting;
     kubernetes.install_crds();
     hosting.configure(json!({"enabled": true}));
     for n in 0..CONTROL_PLANES {
@@ -90,9 +90,20 @@ pub fn admission(_: usize) {
     let client = http_builder().tls_certs_only([ca.unwrap()]).build().unwrap();
     let admit = |namespace: &str| {
         let pod = api_server_pod(json!({"generateName": "b-"}));
-        let request = json!({"uid": "a", "operation": "CREATE", "kind": {"kind": "Pod"}, "namespace": namespace, "object": pod});
-        let reply =
-            client.post(webhook["url"].as_str().unwrap()).json(&json!({"request": request})).send();
+        let review = json!({
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "request": {
+                "uid": "a",
+                "operation": "CREATE",
+                "kind": {"group": "", "version": "v1", "kind": "Pod"},
+                "resource": {"group": "", "version": "v1", "resource": "pods"},
+                "userInfo": {},
+                "namespace": namespace,
+                "object": pod,
+            },
+        });
+        let reply = client.post(webhook["url"].as_str().unwrap()).json(&review).send();
         assert!(reply.unwrap().json::<Value>().unwrap()["response"]["patch"].is_string());
     };
     let create = |namespace: &str| {
@@ -116,5 +127,6 @@ pub fn admission(_: usize) {
     plain("Admission, p99", ours, "ms");
     plain("  one direct claim create, p99", direct, "ms");
     figure("Admission / direct", ours / direct, "x", AtMost(2.0));
-    plain("Memory", controller.process.memory("VmRSS") / MIB, "MiB");
+    plain("Memory of the controller", controller.process.memory("VmRSS") / MIB, "MiB");
+    plain("Memory of the webhooks", webhooks.process.memory("VmRSS") / MIB, "MiB");
 }

@@ -1,14 +1,14 @@
 //! How long clusters take to change hands, as the scrapes show it.
 
+use notafter_testbed::{
+    controller::{Bed, Controller},
+    wait_eq,
+};
 use rustix::process::Signal;
 
 use crate::{
     report::{Target::AtMost, figure, milliseconds, plain},
     scrape,
-    testbed::{
-        controller::{Bed, Controller},
-        wait_eq,
-    },
 };
 
 fn wait_to_own(controller: &Controller, clusters: usize) {

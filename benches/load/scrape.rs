@@ -5,15 +5,14 @@ use std::{
     net::TcpStream,
 };
 
+use notafter_testbed::{
+    controller::{Bed, Controller},
+    write,
+};
+
 use crate::{
     baselines,
     report::{MIB, Target::*, figure, median_milliseconds, milliseconds, plain},
-    testbed::{
-        controller::{Bed, Controller},
-        get,
-        monitoring::Prometheus,
-        wait_until, write,
-    },
 };
 
 const RUNS: usize = 9;
@@ -42,32 +41,6 @@ pub fn page_time(controller: &Controller) -> f64 {
     median_milliseconds(RUNS, || fetch(&controller.web, "/", ""))
 }
 
-/// What the real Prometheus pays to scrape the fleet and evaluate the shipped rules.
-pub fn in_prometheus(controller: &Controller) {
-    let prometheus = Prometheus::start(&controller.web, "30s", None);
-    wait_until("three scrapes", || {
-        std::thread::sleep(std::time::Duration::from_secs(1));
-        !prometheus.query("sum_over_time(up[5m]) >= 3").is_empty()
-    });
-    let number = |text: &str| text.parse::<f64>().unwrap();
-    let scrape =
-        number(prometheus.query("scrape_duration_seconds")[0]["value"][1].as_str().unwrap());
-    let own = get(&format!("{}/metrics", prometheus.url)).1;
-    let rules =
-        own.lines().find(|line| line.starts_with("prometheus_rule_group_last_duration_seconds"));
-    plain("Prometheus: one scrape", scrape, "s");
-    plain(
-        "Prometheus: evaluating the rules once",
-        number(rules.unwrap().rsplit(' ').next().unwrap()),
-        "s",
-    );
-    plain(
-        "Prometheus: peak memory after three scrapes",
-        prometheus.process.memory("VmHWM") / MIB,
-        "MiB",
-    );
-}
-
 pub fn against_baselines(bed: &Bed, controller: &Controller, node: &str) {
     let (text, ours) = (controller.get("/metrics").1, time(controller));
     plain("Series", text.lines().filter(|line| line.starts_with("nvke")).count() as f64, "");
@@ -79,6 +52,8 @@ pub fn against_baselines(bed: &Bed, controller: &Controller, node: &str) {
     plain("  the same series in a stock registry", stock, "ms");
     figure("Scrape / static file", ours / file, "x", AtMost(2.0));
     figure("Stock registry / scrape", stock / ours, "x", AtLeast(20.0));
+    let summary = || fetch(&controller.web, "/metrics?detail=summary", "");
+    plain("Scrape of the summary", median_milliseconds(RUNS, summary), "ms");
     let packed = || fetch(&controller.web, "/metrics", "accept-encoding: gzip\r\n");
     plain("Scrape with gzip", median_milliseconds(3, packed), "ms");
     plain("Size with gzip", packed() as f64 / MIB, "MiB");
@@ -89,8 +64,7 @@ pub fn against_baselines(bed: &Bed, controller: &Controller, node: &str) {
     let size = fetch(&controller.web, "/", "");
     figure("Size of the fleet page", size as f64 / 1000.0, "KB", AtMost(200.0));
 
-    // This makes the kernel forget the process's peak.
-    std::fs::write(format!("/proc/{}/clear_refs", controller.process.id()), "5").unwrap();
+    controller.process.forget_peak();
     let before = controller.process.memory("VmRSS");
     let _stalled = request(&controller.web, "/metrics", "");
     std::thread::scope(|scope| {

@@ -22,10 +22,23 @@ credentialMonitoring:
   # From 9 to 120. With renewal on, at least thresholdDays plus two of its intervals.
   warningDays: 45
   alerts:
-    # The PrometheusRule nvke-credential-lifecycle. It needs the Prometheus Operator's CRDs.
+    # The clusters' labels that the alerts carry as label_NAME. All of them are in cluster_labels.
+    clusterLabels: [team, env]
+    # The PrometheusRule nvke-credential-lifecycle. It needs the Prometheus Operator's CRDs. One
+    # copy serves every installation that a Prometheus scrapes.
     enabled: false
     # To match your Prometheus's ruleSelector.
     labels: {}
+    # Where you publish docs/runbook.md. Each alert's runbook_url is this and the alert's anchor.
+    runbookUrl: https://example.com/notafter/runbook.md
+
+# With no Prometheus, the controller can send its alerts itself.
+alertmanager:
+  # Up to 8, such as http://alertmanager.monitoring:9093. List each member of a cluster. A URL with
+  # a password belongs in a Secret, given through `env` as NOTAFTER_ALERTMANAGER_URLS.
+  urls: []
+  # NAME=VALUE on each of those alerts. Empty means the job and namespace that a scrape would add.
+  labels: []
 
 scheduledMaintenance:
   certRenewal:
@@ -38,6 +51,10 @@ scheduledMaintenance:
     # Scheduled cycles at one time, in the whole fleet.
     maxConcurrent: 1
 
+enrolment:
+  # How long an enrolled node's identity lasts. It renews at about half of that. From 20s to 8760h.
+  identityLifetime: 720h
+
 tenants:
   # A folder of <cluster>.conf files. Mount it with extraVolumes and extraVolumeMounts.
   kubeconfigDir: ""
@@ -48,6 +65,8 @@ tenants:
     clusters: false
     # Where to look for those. Empty means everywhere, which needs every Secret in the cluster.
     namespaces: []
+    # The labels to copy from each one's Cluster object, such as [team, env].
+    labels: []
     # Register each tenant's Nodes.
     nodes: false
     agentPort: 15005
@@ -66,6 +85,19 @@ latency:
 auditLogPersistence:
   # The CRD, RBAC, webhooks and snapshot controller for hosted API servers' audit logs.
   enabled: false
+  # A CRD that is there already and is someone else's is left alone. `helm template` can't see it,
+  # so set this to false there.
+  installCRD: true
+  # Pods that serve only the webhooks, and need no database. The controller's stand by for them.
+  webhooks:
+    # With 0, the controller's pods serve alone, and their restart can roll the API servers.
+    replicaCount: 2
+    resources:
+      requests:
+        cpu: 10m
+        memory: 32Mi
+      limits:
+        memory: 256Mi
 
 web:
   # The read-only fleet page, on the metrics port.
@@ -79,6 +111,9 @@ database:
   # A Secret whose key `uri` is a PostgreSQL URL. Without one, a single PostgreSQL is bundled, with
   # no backup and no standby: it is for trying notafter out.
   existingSecret: ""
+  # A Secret whose key `ca.crt` is the CA of that server. The controller then insists on TLS, and
+  # checks the server's certificate and name, unless the URL has an sslmode of its own.
+  caSecret: ""
   bundled:
     image: postgres:18
     size: 10Gi
@@ -100,9 +135,13 @@ serviceMonitor:
   enabled: false
   # To match your Prometheus's serviceMonitorSelector.
   labels: {}
-  # The alerts bridge a restart only if this is a minute or less.
+  # The alerts bridge a restart only if this is a minute or less, and most can't fire past four.
   interval: 60s
   scrapeTimeout: 50s
+  # full, or summary: each cluster's roll-ups, and the series of only the nodes that are in trouble.
+  detail: full
+  # Prometheus's metric_relabel_configs, in the operator's spelling.
+  metricRelabelings: []
 
 grafanaDashboard:
   # A ConfigMap for Grafana's dashboard sidecar.
@@ -124,7 +163,8 @@ metrics:
 # A list of {name, value} or {name, valueFrom}, such as OTEL_EXPORTER_OTLP_ENDPOINT.
 env: []
 
-# Enough for 50,000 nodes. docs/performance.md has a sizing guide.
+# Enough for 50,000 nodes in large clusters, or 24,000 clusters of one node. docs/performance.md
+# has a sizing guide.
 resources:
   requests:
     cpu: 100m
@@ -132,7 +172,8 @@ resources:
   limits:
     memory: 1Gi
 
-# On OpenShift, which assigns the three ids itself, set them to null.
+# On OpenShift, which assigns the three ids itself, set them to null. The bundled PostgreSQL then
+# has no fixed ids either.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

@@ -1,19 +1,14 @@
 #![no_main]
 
-use notafter_fuzz::{kubeconfig, tenant};
+use notafter_formats::{kubeconfig, tenant_kubeconfig};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
-    // It never runs and has no network, so a client that tried to dial would panic.
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    let _inside = runtime.enter();
-    if tenant::kubeconfig::client(file).is_ok() {
+    if let Ok(access) = tenant_kubeconfig::check(file) {
         let current = kubeconfig::current(file).unwrap();
         let cluster = current.cluster.unwrap();
         assert!(current.user.get("exec").is_none_or(|exec| !exec.is_object()));
         assert!(kubeconfig::text(&current.user, "tokenFile").is_none());
         assert!(kubeconfig::text(&cluster, "proxy-url").is_none());
-        assert!(
-            kubeconfig::text(&cluster, "server").unwrap().to_lowercase().starts_with("https://")
-        );
+        assert_eq!(access.server.scheme_str(), Some("https"));
     }
 });

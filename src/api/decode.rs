@@ -1,23 +1,31 @@
 //! Checks what callers send, and turns it into the model's types.
 
-use std::{collections::HashSet, fmt::Display, str::FromStr, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt::Display,
+    str::FromStr,
+    time::Duration,
+};
 
-use notafter_actors::{
-    names::{ClusterName, NodeName},
+use notafter_model::{
+    fleet::{
+        labels::{Labels, Selector},
+        names::{Address, ClusterName, Namespace, NodeName},
+        spec::{ClusterSpec, NodeSpec},
+    },
     text,
 };
 use notafter_proto as pb;
+use notafter_transport::wire;
 use tonic::{Status, Streaming};
 
-use crate::{
-    store::edit::{ClusterSpec, NodeSpec},
-    wire,
-};
+use crate::store::fleet::WantedFleet;
 
 pub const MAX_NODES: usize = 500_000;
 pub const MAX_CLUSTERS: usize = 20_000;
 /// A caller that goes quiet must not hold its place among those applying.
 const MESSAGE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_NAMESPACES: usize = 100;
 const MAX_PHASE_CHARS: usize = 40;
 
 pub fn word<T: FromStr<Err: Display>>(text: &str) -> Result<T, Status> {
@@ -26,6 +34,10 @@ pub fn word<T: FromStr<Err: Display>>(text: &str) -> Result<T, Status> {
 
 pub fn optional<T: FromStr<Err: Display>>(text: &str) -> Result<Option<T>, Status> {
     Some(text).filter(|text| !text.is_empty()).map(word).transpose()
+}
+
+pub fn selector(text: &str) -> Result<Selector, Status> {
+    Ok(optional(text)?.unwrap_or_default())
 }
 
 pub fn node_ref(given: &pb::NodeRef) -> Result<(ClusterName, NodeName), Status> {
@@ -50,31 +62,61 @@ pub fn cluster(given: Option<pb::ClusterSpec>) -> Result<ClusterSpec, Status> {
         return Err(Status::invalid_argument("renewal is manual or automatic"));
     }
     let kubeconfig_secret = given.kubeconfig_secret.as_deref().map(optional).transpose()?;
-    Ok(ClusterSpec { name: word(&given.name)?, kubeconfig_secret, renewal, csr: given.csr })
+    let tls_secrets = given.tls_secrets.map(namespaces).transpose()?;
+    let labels = Labels::from_pairs(given.labels.iter().map(|(name, value)| (&**name, &**value)))
+        .map_err(|why| Status::invalid_argument(why.to_string()))?;
+    Ok(ClusterSpec {
+        name: word(&given.name)?,
+        kubeconfig_secret,
+        renewal,
+        csr: given.csr,
+        certificates: given.certificates,
+        tls_secrets,
+        labels: Some(labels),
+    })
+}
+
+/// In order, each once.
+fn namespaces(given: pb::Namespaces) -> Result<Vec<Namespace>, Status> {
+    if given.names.len() > MAX_NAMESPACES {
+        return Err(Status::invalid_argument(format!(
+            "TLS Secrets are watched in at most {MAX_NAMESPACES} namespaces"
+        )));
+    }
+    let names: Result<BTreeSet<_>, _> = given.names.iter().map(|name| word(name)).collect();
+    Ok(names?.into_iter().collect())
 }
 
 pub fn node(given: pb::NodeSpec) -> Result<NodeSpec, Status> {
+    Ok(NodeSpec { address: new_address(&given.address)?, ..listed_node(given)? })
+}
+
+pub fn new_address(text: &str) -> Result<Address, Status> {
+    Address::parse_new(text).map_err(|why| Status::invalid_argument(why.to_string()))
+}
+
+/// A fleet may repeat an impossible address that is already stored, so the store judges those.
+fn listed_node(given: pb::NodeSpec) -> Result<NodeSpec, Status> {
     Ok(NodeSpec {
         name: word(&given.name)?,
         address: word(&given.address)?,
         role: wire::decode_role(given.role)
-            .ok_or_else(|| Status::invalid_argument("the role is control-plane or worker"))?,
+            .ok_or_else(|| Status::invalid_argument("the role is control-plane, worker or etcd"))?,
         joined: given.joined.unwrap_or(true),
     })
 }
 
+/// A fleet as it arrives.
 #[derive(Default)]
-pub struct Fleet {
-    pub clusters: Vec<(ClusterSpec, Vec<NodeSpec>)>,
-    pub prune: bool,
-    pub dry_run: bool,
+struct Fleet {
+    clusters: Vec<(ClusterSpec, Vec<NodeSpec>)>,
     node_count: usize,
     cluster_names: HashSet<ClusterName>,
     /// Of the last cluster.
     node_names: HashSet<NodeName>,
 }
 
-pub async fn fleet(mut messages: Streaming<pb::ApplyRequest>) -> Result<Fleet, Status> {
+pub async fn fleet(mut messages: Streaming<pb::ApplyRequest>) -> Result<WantedFleet, Status> {
     let mut fleet = Fleet::default();
     loop {
         let message =
@@ -90,7 +132,12 @@ pub async fn fleet(mut messages: Streaming<pb::ApplyRequest>) -> Result<Fleet, S
             fleet.add_cluster(cluster).and_then(|()| fleet.add_nodes(nodes)).map_err(refusal)?;
         }
         if message.last {
-            return Ok(Fleet { prune: message.prune, dry_run: message.dry_run, ..fleet });
+            return Ok(WantedFleet {
+                clusters: fleet.clusters,
+                prune: message.prune,
+                dry_run: message.dry_run,
+                max_removals: message.max_removals,
+            });
         }
     }
 }
@@ -128,7 +175,7 @@ impl Fleet {
             let bad = |why: &str| {
                 Status::invalid_argument(format!("the node {name} of {}: {why}", cluster.name))
             };
-            let spec = node(given).map_err(|why| bad(why.message()))?;
+            let spec = listed_node(given).map_err(|why| bad(why.message()))?;
             if !self.node_names.insert(spec.name.clone()) {
                 return Err(bad("it is given twice"));
             }

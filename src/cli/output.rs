@@ -1,5 +1,8 @@
 //! Results on standard output, and everything else on standard error.
 
+pub mod colour;
+pub mod listing;
+
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
@@ -8,10 +11,11 @@ use std::{
 use anyhow::ensure;
 use clap::{Args, ValueEnum};
 use comfy_table::{Table, presets::NOTHING};
-use notafter_actors::time::{self, Timestamp};
+use notafter_model::time::{self, Timestamp, rfc3339};
+use notafter_transport::clock;
 use serde_json::Value;
 
-use crate::rfc3339;
+const COLUMN_GAP: u16 = 2;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
@@ -33,6 +37,9 @@ pub struct Output {
 }
 
 impl Output {
+    pub const TABLE: Self = Self { format: Format::Table };
+    pub const JSON: Self = Self { format: Format::Json };
+
     pub fn is_json(self) -> bool {
         self.format == Format::Json
     }
@@ -60,15 +67,22 @@ pub fn table<const N: usize>(
     header: &[&str],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    new_table(header, rows).trim_fmt()
+}
+
+fn new_table<const N: usize>(
+    header: &[&str],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Table {
     let mut table = Table::new();
     table.load_style(NOTHING).add_rows(rows);
     if !header.is_empty() {
         table.set_header(header);
     }
     for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
+        column.set_padding((0, COLUMN_GAP));
     }
-    table.trim_fmt()
+    table
 }
 
 /// Leaves out what is null or an empty string.
@@ -84,7 +98,7 @@ pub fn time(seconds: Option<i64>) -> Option<String> {
 }
 
 pub fn relative(seconds: Option<i64>) -> String {
-    seconds.map_or("-".into(), |at| time::relative(Timestamp::from_seconds(at), Timestamp::now()))
+    seconds.map_or("-".into(), |at| time::relative(Timestamp::from_seconds(at), clock::now()))
 }
 
 /// `2027-01-14T09:47:45Z (in 20d)`.

@@ -1,4 +1,4 @@
-//! Durations as Go writes them: `90m`, `1h30m`.
+//! Durations as Go writes them, with days and weeks too: `90m`, `1h30m`, `7d`, `2w`.
 
 use std::{fmt, str::FromStr, time::Duration};
 
@@ -23,16 +23,33 @@ impl FromStr for GoDuration {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str = "expected a duration such as 90m or 1h30m; the largest unit is h";
+        const EXPECTED: &str =
+            "expected a duration such as 90m, 1h30m, 7d or 2w, of up to 292 years";
         // kube's parser is laxer than Go's about these.
         let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
         let well_formed = digits.starts_with(|c: char| c.is_ascii_digit() || c == '.')
             && (digits == "0" || digits.ends_with(char::is_alphabetic));
         let parsed: kube::core::Duration =
-            text.parse().ok().filter(|_| well_formed).ok_or(EXPECTED)?;
+            in_go_units(text).parse().ok().filter(|_| well_formed).ok_or(EXPECTED)?;
         let nanos = i64::try_from(Duration::from(parsed).as_nanos()).map_err(|_| EXPECTED)?;
         Ok(Self(if parsed.is_negative() { -nanos } else { nanos }))
     }
+}
+
+/// Go's largest unit is the hour, and it adds up repeated units. So a day is written as 24 terms,
+/// which keeps a fraction exact. The chart does the same.
+fn in_go_units(text: &str) -> String {
+    let mut converted = String::new();
+    for term in text.split_inclusive(char::is_alphabetic) {
+        let number = term.trim_start_matches(['+', '-']);
+        converted += &term[..term.len() - number.len()];
+        converted += &match (number.strip_suffix('d'), number.strip_suffix('w')) {
+            (Some(days), _) => format!("{days}h").repeat(24),
+            (_, Some(weeks)) => format!("{weeks}h").repeat(7 * 24),
+            _ => number.to_owned(),
+        };
+    }
+    converted
 }
 
 impl fmt::Display for GoDuration {
@@ -66,4 +83,4 @@ impl serde::Serialize for GoDuration {
     }
 }
 
-notafter_actors::deserialize_from_str!(GoDuration);
+notafter_model::deserialize_from_str!(GoDuration);

@@ -1,10 +1,13 @@
-use super::*;
+use serde_json::Value;
+
+use super::{duration::GoDuration, *};
 
 fn load(file: &str, overrides: &[&str]) -> Result<Settings, String> {
     let path = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&path, file).unwrap();
     let overrides: Vec<_> = overrides.iter().map(ToString::to_string).collect();
-    Settings::load(Some(path.path()), &overrides).map_err(|error| format!("{error:#}"))
+    let settings = Merged::read(Some(path.path()), &overrides).and_then(|merged| merged.validate());
+    settings.map_err(|error| format!("{error:#}"))
 }
 
 #[test]
@@ -14,21 +17,27 @@ fn an_override_wins_over_the_file() {
     let overrides = [
         "credentialMonitoring.inspectionInterval=1h30m",
         "web.enabled=false",
+        "tenants.discovery.clusters=true",
         "tenants.discovery.namespaces=a, b",
         "latency.watch=[{apiVersion: apps/v1, kind: Deployment}]",
         "dataDir=/srv/a: b #c",
     ];
     let settings = load(file, &overrides).unwrap();
-    assert_eq!(
-        (settings.policy().warning_days, settings.policy().inspection_interval.as_secs()),
-        (50, 5400)
-    );
-    assert_eq!(
-        (settings.web.enabled, settings.latency.watch[0].label()),
-        (false, "deployment.apps".into())
-    );
-    assert_eq!(settings.tenants.discovery.namespaces, ["a", "b"]);
+    assert_eq!(settings.policy.warning_days, 50);
+    assert_eq!(settings.policy.inspection_interval.as_secs(), 5400);
+    assert!(!settings.listeners.fleet_page);
+    assert_eq!(settings.watched_kinds[0].label(), "deployment.apps");
+    assert_eq!(settings.tenants.cluster_discovery.unwrap().namespaces, ["a", "b"]);
     assert_eq!(settings.data_dir.unwrap(), Path::new("/srv/a: b #c"));
+}
+
+#[test]
+fn an_override_replaces_a_whole_section_and_an_empty_one_unsets_a_path() {
+    let file = "tls: {dir: /a}\ncredentialMonitoring: {warningDays: 50, observationMaxAge: 4h}";
+    let settings = load(file, &["credentialMonitoring={warningDays: 60}", "tls.dir="]).unwrap();
+    assert_eq!(settings.policy.warning_days, 60);
+    assert_eq!(settings.policy.observation_max_age.as_secs(), 3 * 3600);
+    assert_eq!(settings.tls_dir, None);
 }
 
 #[test]
@@ -40,6 +49,8 @@ fn every_error_names_the_setting() {
         ("", &["tls.dri=x"], "unknown setting \"tls.dri\""),
         ("", &["web.enabled=maybe"], "--set web.enabled: expected true or false"),
         ("", &["database.url=mysql://u:hunter2@h"], "database.url must be postgres://"),
+        ("", &["alertmanager.urls=http://a,ftp://u:hunter2@h"], "alertmanager.urls[1] must be"),
+        ("", &["alertmanager.urls=http://u:1/hunter2@h"], "alertmanager.urls[0] must be"),
     ] {
         let error = load(file, overrides).err().unwrap();
         assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
@@ -48,17 +59,10 @@ fn every_error_names_the_setting() {
 
 #[test]
 fn printed_settings_hold_no_password() {
-    for url in [
-        "postgres://u:hunter2@h/d",
-        "postgres://h/d?password=hunter2",
-        "postgres://u:1/hunter2@h/d",
-        "postgres://u:a@hunter2/@h",
-    ] {
-        let settings =
-            Settings { database: Database { url: Some(url.into()) }, ..Settings::default() };
-        let printed = settings.without_secrets().database.url.unwrap();
-        assert!(printed.contains("hidden") && !printed.contains("hunter2"), "{printed}");
-    }
+    let secrets = ["database.url=postgres://u:hunter2@h/d", "alertmanager.urls=http://u:hunter2@h"];
+    let merged = Merged::read(None, &secrets.map(String::from)).unwrap();
+    let printed = serde_json::to_string(&merged.printable().unwrap()).unwrap();
+    assert!(printed.contains("hidden") && !printed.contains("hunter2"), "{printed}");
 }
 
 #[test]
@@ -67,12 +71,16 @@ fn durations_read_as_in_go_and_print_back() {
         ("90m", "1h30m"),
         ("1.5h", "1h30m"),
         ("0", "0s"),
+        ("7d", "168h"),
+        ("-1.5d", "-36h"),
+        ("2w1d30m", "360h30m"),
         ("-1s500ms", "-1s500ms"),
         ("2µs", "2000ns"),
     ] {
         assert_eq!(text.parse::<GoDuration>().unwrap().to_string(), printed);
     }
-    for bad in ["", "-", "5", "1d", "--1s", "1h0", "1 h", "9999999h"] {
+    for bad in ["", "-", "5", "d", "1dd", "1d-1d", "1y", "99999w", "--1s", "1h0", "1 h", "9999999h"]
+    {
         assert!(bad.parse::<GoDuration>().is_err(), "{bad}");
     }
 }
@@ -81,15 +89,15 @@ fn durations_read_as_in_go_and_print_back() {
 fn the_reference_lists_every_setting_and_no_other() {
     fn keys(prefix: &str, value: &Value) -> Vec<String> {
         match value {
-            Value::Object(map) => {
-                map.iter().flat_map(|(key, it)| keys(&format!("{prefix}.{key}"), it)).collect()
-            }
+            Value::Object(map) => map
+                .iter()
+                .flat_map(|(key, child)| keys(&format!("{prefix}.{key}"), child))
+                .collect(),
             _ => vec![prefix[1..].to_owned()],
         }
     }
-    let documented = crate::reference::first_column("configuration.md", "## Settings");
-    assert_eq!(
-        documented,
-        keys("", &serde_json::to_value(Settings::default()).unwrap()).into_iter().collect()
-    );
+    let documented = notafter_testbed::reference::first_column("configuration.md", "## Settings");
+    let printable = Merged::read(None, &[]).unwrap().printable().unwrap();
+    let every_key = keys("", &serde_json::to_value(printable).unwrap());
+    assert_eq!(documented, every_key.into_iter().collect());
 }

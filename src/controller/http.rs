@@ -4,28 +4,25 @@ use std::sync::{Arc, OnceLock};
 
 use axum::{
     Router,
-    extract::{Request, State},
+    extract::{Query, Request, State},
     response::{IntoResponse, Response},
     routing::get,
 };
 use http::{HeaderMap, StatusCode};
+use serde::Deserialize;
 use tower::ServiceExt;
 
-use crate::{audit_logs::Caches, exporter::Exporter};
+use crate::metrics::{Detail, Exporter};
 
 const LOADING: (StatusCode, &str) =
     (StatusCode::SERVICE_UNAVAILABLE, "the fleet has not been loaded from the database yet\n");
 
+#[derive(Default)]
 pub struct Site {
     loaded: OnceLock<(Exporter, Router)>,
-    audit: Option<Arc<Caches>>,
 }
 
 impl Site {
-    pub fn new(audit: Option<Arc<Caches>>) -> Self {
-        Self { loaded: OnceLock::new(), audit }
-    }
-
     pub fn open(&self, exporter: Exporter, pages: Option<Router>) {
         let _ = self.loaded.set((exporter, pages.unwrap_or_default()));
     }
@@ -39,22 +36,24 @@ impl Site {
     }
 }
 
+/// No extra has a say in this: certificates are watched whatever becomes of those.
 async fn ready(State(site): State<Arc<Site>>) -> (StatusCode, &'static str) {
-    if site.loaded.get().is_none() {
-        LOADING
-    } else if site.audit.as_ref().is_some_and(|caches| !caches.is_ready()) {
-        (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "audit log persistence has not read its configuration yet; see the log\n",
-        )
-    } else {
-        (StatusCode::OK, "ok\n")
-    }
+    if site.loaded.get().is_some() { (StatusCode::OK, "ok\n") } else { LOADING }
 }
 
-async fn metrics(State(site): State<Arc<Site>>, headers: HeaderMap) -> Response {
+#[derive(Deserialize)]
+struct ScrapeQuery {
+    #[serde(default)]
+    detail: Detail,
+}
+
+async fn metrics(
+    State(site): State<Arc<Site>>,
+    Query(query): Query<ScrapeQuery>,
+    headers: HeaderMap,
+) -> Response {
     match site.loaded.get() {
-        Some((exporter, _)) => exporter.scrape(&headers).await,
+        Some((exporter, _)) => exporter.scrape(query.detail, &headers).await,
         None => LOADING.into_response(),
     }
 }

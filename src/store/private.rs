@@ -1,5 +1,7 @@
 //! A PostgreSQL of our own under `dataDir`, on a socket that only our user can reach.
 
+mod programs;
+
 use std::{
     fs::{self, File},
     os::unix::fs::{DirBuilderExt, MetadataExt},
@@ -91,7 +93,7 @@ impl Server {
         );
         let data = data_dir.join("postgres");
         let version = fs::read_to_string(data.join("PG_VERSION")).ok();
-        let programs = find_programs(version.as_deref().map(str::trim)).await?;
+        let programs = programs::find(version.as_deref().map(str::trim)).await?;
         let server = Self {
             programs,
             data,
@@ -124,7 +126,7 @@ impl Server {
         let output =
             command.output().await.with_context(|| format!("cannot run {}", words[0].display()))?;
         if !output.status.success() {
-            let cause = notafter_actors::text::clean(&String::from_utf8_lossy(&output.stderr));
+            let cause = notafter_model::text::clean(&String::from_utf8_lossy(&output.stderr));
             bail!("initdb failed; run as an ordinary user, or set database.url: {cause}");
         }
         fs::rename(&scratch, &self.data)
@@ -206,39 +208,4 @@ fn socket_dir(data_dir: &Path) -> anyhow::Result<PathBuf> {
         && found.mode() & 0o077 == 0;
     ensure!(is_private, "{} is not private to this user; remove it", dir.display());
     Ok(dir)
-}
-
-/// The folder with `postgres` and `initdb`, of the major version that made the data if there is any.
-async fn find_programs(major: Option<&str>) -> anyhow::Result<PathBuf> {
-    let mut folders: Vec<_> =
-        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    for version in (14..=30).rev() {
-        folders.extend(
-            [format!("/usr/lib/postgresql/{version}/bin"), format!("/usr/pgsql-{version}/bin")]
-                .map(PathBuf::from),
-        );
-    }
-    folders.push("/usr/local/pgsql/bin".into());
-    for folder in folders.into_iter().filter(|it| {
-        it.is_absolute() && it.join("postgres").is_file() && it.join("initdb").is_file()
-    }) {
-        let Some(major) = major else { return Ok(folder) };
-        let Ok(output) = Command::new(folder.join("postgres")).arg("--version").output().await
-        else {
-            continue;
-        };
-        if String::from_utf8_lossy(&output.stdout)
-            .split(|c: char| !c.is_ascii_digit())
-            .find(|it| !it.is_empty())
-            == Some(major)
-        {
-            return Ok(folder);
-        }
-    }
-    let which = major.map_or("PostgreSQL".into(), |major| {
-        format!("PostgreSQL {major}, which made the data in dataDir,")
-    });
-    bail!(
-        "{which} is not installed: install it (apt install postgresql, dnf install postgresql-server) or set database.url"
-    )
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sqlx::{Executor, PgConnection, Postgres, pool::PoolConnection};
 
-use super::{Result, Store};
+use super::error::Result;
 
 const RETURN_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -22,25 +22,37 @@ pub struct Session {
 /// statement here is short, so JIT would only cost time; and the best plan for each depends on its
 /// arguments, such as which filters are given.
 pub async fn configure(db: &mut PgConnection) -> sqlx::Result<()> {
-    db.execute("SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '120s'; SET lock_timeout = '12s'; SET jit = off; SET plan_cache_mode = force_custom_plan").await.map(drop)
-}
-
-impl Store {
-    pub(super) async fn session(&self) -> Result<Session> {
-        Ok(Session { connection: Some(self.pool.acquire().await?), in_transaction: false })
-    }
-
-    pub(super) async fn transaction(&self) -> Result<Session> {
-        self.session().await?.begin("BEGIN ISOLATION LEVEL READ COMMITTED").await
-    }
-
-    /// Every read in it sees the same instant.
-    pub(super) async fn snapshot(&self) -> Result<Session> {
-        self.session().await?.begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await
-    }
+    let settings = "SET idle_in_transaction_session_timeout = '10s';
+                    SET statement_timeout = '120s';
+                    SET lock_timeout = '12s';
+                    SET jit = off;
+                    SET plan_cache_mode = force_custom_plan";
+    db.execute(settings).await.map(drop)
 }
 
 impl Session {
+    pub fn new(connection: PoolConnection<Postgres>) -> Self {
+        Self { connection: Some(connection), in_transaction: false }
+    }
+
+    pub async fn transaction(self) -> Result<Self> {
+        self.begin("BEGIN ISOLATION LEVEL READ COMMITTED").await
+    }
+
+    /// Every read in it sees the same instant.
+    pub async fn snapshot(self) -> Result<Self> {
+        self.begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await
+    }
+
+    /// For the rest of this transaction.
+    pub async fn wait_for_locks(&mut self, at_most: Duration) -> Result<()> {
+        let milliseconds = at_most.as_millis().to_string();
+        sqlx::query!("SELECT FROM set_config('lock_timeout', $1, true)", milliseconds)
+            .execute(self.db())
+            .await?;
+        Ok(())
+    }
+
     pub fn db(&mut self) -> &mut PgConnection {
         self.connection.as_mut().expect("taken only on drop")
     }

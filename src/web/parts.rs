@@ -1,17 +1,21 @@
 //! What the pages share. maud escapes every value.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use maud::{DOCTYPE, Markup, html};
-use notafter_actors::{
-    attention::{self, Health, Problem, Severity},
-    model::{ClusterId, Node, NodeId, Policy},
-    names::{ClusterName, NodeName},
-    time::{Timestamp, relative},
+use notafter_model::{
+    fleet::{
+        Cluster, ClusterId, Node, NodeId, Policy,
+        names::{ClusterName, NodeName},
+        silence::Silence,
+    },
+    health::{Facts, Health, Problem, Severity, assess},
+    time::{Timestamp, relative, rfc3339, roughly},
 };
+use notafter_transport::clock;
 
 use super::{Failure, Html, Site};
-use crate::{rfc3339, store::ClusterView};
+use crate::store::ClusterView;
 
 pub fn page(title: &str, query: &str, content: Markup) -> Html {
     Html(html! {
@@ -34,7 +38,7 @@ pub fn page(title: &str, query: &str, content: Markup) -> Html {
                     }
                 }
                 main #content { (content) }
-                footer { "As of " (rfc3339::from_seconds(Timestamp::now().seconds())) ". This page does not refresh itself." }
+                footer { "As of " (rfc3339::from_seconds(clock::now().seconds())) ". This page does not refresh itself." }
             }
         }
     })
@@ -50,6 +54,15 @@ pub fn badge(health: Health, text: &str) -> Markup {
         Health::NotJoined => ("idle", "–"),
     };
     html! { span.badge.(class) { span aria-hidden="true" { (shape) " " } (text) } }
+}
+
+/// To follow the badge of what it silences, which stays as it is.
+pub fn silenced(silence: Option<&Arc<Silence>>, now: Timestamp) -> Markup {
+    html! {
+        @if let Some(silence) = silence {
+            " " span title=(silence.reason) { (badge(Health::NotJoined, &format!("silenced for {}", roughly(silence.until.since(now))))) }
+        }
+    }
 }
 
 pub fn moment(at: Option<Timestamp>, now: Timestamp) -> Markup {
@@ -76,25 +89,28 @@ pub fn table(name: &str, header: &[&str], rows: Markup) -> Markup {
 }
 
 /// The first `limit`, with a word on how many more there are.
-pub fn problems(problems: &[Problem], limit: usize, none: &str) -> Markup {
+pub fn problems(problems: &[Problem], limit: usize, none: &str, now: Timestamp) -> Markup {
     html! {
         @if problems.is_empty() { p.quiet { (none) } }
         ul.problems {
             @for problem in problems.iter().take(limit) {
                 li {
-                    @match (problem.severity, problem.kind) {
+                    @match (problem.severity, problem.health()) {
                         (Severity::Critical, _) => (badge(Health::Critical, "critical")),
-                        (_, attention::Kind::NotInspected | attention::Kind::CsrUnobserved) => (badge(Health::Unknown, "unknown")),
+                        (Severity::Note, _) => (badge(Health::NotJoined, "note")),
+                        (_, Health::Unknown) => (badge(Health::Unknown, "unknown")),
                         _ => (badge(Health::Expiring, "warning")),
                     }
+                    (silenced(problem.silence.as_ref(), now))
                     " "
-                    @match (&problem.cluster, &problem.node) {
+                    @match (&problem.subject.cluster, &problem.subject.node) {
                         (Some(cluster), Some(node)) => { (node_link(cluster, node, true)) ": " }
                         (Some(cluster), None) => { (cluster_link(cluster)) ": " }
                         _ => {}
                     }
-                    (problem.summary)
-                    .next { "Next: " code { (problem.next_step) } }
+                    (problem.summary(now))
+                    @if let Some(silence) = &problem.silence { .next { "Silenced by " (silence.actor) ": " (silence.reason) } }
+                    .next { "Next: " code { (problem.next_step()) } }
                 }
             }
         }
@@ -104,20 +120,20 @@ pub fn problems(problems: &[Problem], limit: usize, none: &str) -> Markup {
 
 pub fn nodes<'a>(
     name: &str,
-    nodes: impl Iterator<Item = (&'a ClusterName, &'a Node)>,
+    nodes: impl Iterator<Item = (&'a Cluster, &'a Node)>,
     qualified: bool,
     policy: &Policy,
     now: Timestamp,
 ) -> Markup {
     let rows = html! {
         @for (cluster, node) in nodes {
-            @let health = attention::health(node, policy, now);
-            @let first = node.observation.as_ref().and_then(|it| it.report.first_to_expire());
+            @let health = assess(Facts::Node(cluster, node), policy, now).health;
+            @let first = node.observation.as_ref().and_then(|observation| observation.report.first_to_expire());
             tr {
-                td { (node_link(cluster, &node.name, qualified)) }
-                td { (badge(health, health.as_str())) }
-                td { @if let Some((credential, it)) = first { (credential) " " (moment(Some(Timestamp::from_seconds(it.not_after)), now)) } @else { "–" } }
-                td { (moment(node.observation.as_ref().map(|it| it.at), now)) }
+                td { (node_link(&cluster.name, &node.name, qualified)) }
+                td { (badge(health, health.as_str())) (silenced(cluster.silences.covering(Some(&node.name), now), now)) }
+                td { @if let Some((credential, certificate)) = first { (credential) " " (moment(Some(Timestamp::from_seconds(certificate.not_after)), now)) } @else { "–" } }
+                td { (moment(node.observation.as_ref().map(|observation| observation.at), now)) }
                 @if !qualified { td { (node.role) } }
             }
         }
@@ -127,18 +143,18 @@ pub fn nodes<'a>(
 }
 
 impl Site {
-    /// These nodes in this order, each with its cluster's name.
+    /// These nodes in this order, each with its cluster.
     pub(super) async fn named_nodes<'a>(
         &self,
         ids: &[NodeId],
         clusters: &'a [ClusterView],
-    ) -> Result<Vec<(&'a ClusterName, Node)>, Failure> {
-        let names: HashMap<ClusterId, _> =
-            clusters.iter().map(|it| (it.cluster.lease.cluster, &it.cluster.name)).collect();
-        let nodes = self.store.nodes_by_id(ids).await?;
+    ) -> Result<Vec<(&'a Cluster, Node)>, Failure> {
+        let by_id: HashMap<ClusterId, _> =
+            clusters.iter().map(|view| (view.cluster.lease.cluster, &view.cluster)).collect();
+        let nodes = self.store.queries.nodes_by_id(ids).await?;
         Ok(nodes
             .into_iter()
-            .filter_map(|(cluster, node)| Some((*names.get(&cluster)?, node)))
+            .filter_map(|(cluster, node)| Some((*by_id.get(&cluster)?, node)))
             .collect())
     }
 }

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
-
-use crate::store::overview::{TIMELINE_WEEKS, Week};
+use notafter_model::health::tally::{WEEKS, Week};
 
 const HEIGHT: f64 = 96.0;
 const TOP: f64 = 22.0;
 /// One bar for the past, then the weeks.
-const BAR: f64 = 100.0 / (TIMELINE_WEEKS + 1) as f64;
+const BAR: f64 = 100.0 / (WEEKS + 1) as f64;
 
 /// Widths are percentages, so it fits any screen while its text keeps its size.
 pub fn chart(weeks: &BTreeMap<i32, Week>, warning_days: u32) -> Markup {
@@ -17,7 +16,7 @@ pub fn chart(weeks: &BTreeMap<i32, Week>, warning_days: u32) -> Markup {
     // Logarithmic, so that one node next week shows beside thousands next year.
     let height = |nodes: u64| HEIGHT * (nodes as f64).ln_1p() / tallest.ln_1p();
     let x = |week: f64| format!("{:.2}%", (week + 1.0) * BAR);
-    let window = (f64::from(warning_days) / 7.0).min(TIMELINE_WEEKS.into());
+    let window = (f64::from(warning_days) / 7.0).min(WEEKS.into());
     html! {
         svg.timeline role="img" width="100%" height=(TOP + HEIGHT + 22.0) aria-label="Nodes by the week of their first expiry" {
             rect.window x=(x(0.0)) y="0" width=(x(window - 1.0)) height=(TOP + HEIGHT) {}
@@ -27,7 +26,7 @@ pub fn chart(weeks: &BTreeMap<i32, Week>, warning_days: u32) -> Markup {
                 @let (all, unseen) = (height(total), height(total) * week.unseen as f64 / total as f64);
                 g {
                     title {
-                        (total) " " @match number { -1 => "expired", 0 => "within a week", _ => { "in " (number) " weeks" @if number == TIMELINE_WEEKS - 1 { " or later" } } }
+                        (total) " " @match number { -1 => "expired", 0 => "within a week", _ => { "in " (number) " weeks" @if number == WEEKS - 1 { " or later" } } }
                         @if week.unseen > 0 { ", " (week.unseen) " of them not seen now" }
                     }
                     @for (class, top, height) in [(class, all, all - unseen), ("unseen", unseen, unseen)] {

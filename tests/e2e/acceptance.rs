@@ -1,8 +1,6 @@
 //! From a problem to a delivered notification and its resolution, with nothing faked.
 
-use serde_json::{Value, json};
-
-use crate::testbed::{
+use notafter_testbed::{
     checkout,
     controller::Bed,
     items,
@@ -12,6 +10,7 @@ use crate::testbed::{
     tree::{TEN_DAYS, Tree},
     wait_until, write,
 };
+use serde_json::{Value, json};
 
 #[test]
 fn each_problem_is_delivered_as_firing_and_then_as_resolved() {
@@ -29,6 +28,7 @@ fn each_problem_is_delivered_as_firing_and_then_as_resolved() {
     let renew = |validity: &str, which: &str| {
         write(tree.at("/next.yaml"), read(tree.at("/kubeadm.yaml")).replace(TEN_DAYS, validity));
         tree.kubeadm(&format!("certs renew {which} --config /next.yaml")).ok();
+        tree.age();
         controller.cli("inspect prod").ok();
     };
 
@@ -58,19 +58,20 @@ fn each_problem_is_delivered_as_firing_and_then_as_resolved() {
     tenant.delete(&format!("{CSRS}/refused"));
     controller.cli("inspect prod").ok();
     alertmanager.wait_for("NVKEKubeletServingCSRFailed", "resolved");
-    wait_until("every alert to end", || prometheus.query("ALERTS").is_empty());
+    wait_until("every alert to end", || prometheus.query(r#"ALERTS{severity!="none"}"#).is_empty());
 
-    every_dashboard_query_gets_data(&prometheus);
+    every_dashboard_query_gets_data(&prometheus, |_| true);
 }
 
-fn every_dashboard_query_gets_data(prometheus: &Prometheus) {
+pub fn every_dashboard_query_gets_data(prometheus: &Prometheus, applies: fn(&str) -> bool) {
     let dashboard: Value = read(checkout("chart/controller/files/dashboard.json")).parse().unwrap();
     let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
-    let queries: Vec<_> = targets.map(|target| target["expr"].as_str().unwrap()).collect();
-    assert!(queries.len() > 10);
+    let queries = targets.map(|target| target["expr"].as_str().unwrap());
+    let queries: Vec<_> = queries.filter(|query| applies(query)).collect();
+    assert!(queries.len() > 5);
     for query in queries {
         let query = query.replace("$cluster", ".*").replace("$__rate_interval", "5m");
         let results = prometheus.query(&query);
-        assert!(results.iter().any(|it| it["value"][1] != "NaN"), "{query}: {results:?}");
+        assert!(results.iter().any(|result| result["value"][1] != "NaN"), "{query}: {results:?}");
     }
 }

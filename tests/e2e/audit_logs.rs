@@ -1,17 +1,19 @@
 //! Audit log persistence: the real API server calls the webhooks, under the chart's own RBAC.
 
+mod final_snapshots;
+mod hypershift;
+mod read_back;
 mod snapshots;
 
-use reqwest::Method;
-use serde_json::{Value, json};
-
-use crate::testbed::{
+use notafter_testbed::{
     checkout, each,
     hosted::{CONFIGS, Hosting, api_server_pod, claim_of, core},
     items,
     process::Run,
     read, wait_eq, wait_for, wait_until,
 };
+use reqwest::Method;
+use serde_json::{Value, json};
 
 #[test]
 fn the_resource_refuses_bad_values_and_its_status_says_why_it_is_not_working() {
@@ -26,7 +28,7 @@ fn the_resource_refuses_bad_values_and_its_status_says_why_it_is_not_working() {
         ("storage", "size", json!("plenty")),
         ("auditLog", "maxSize", json!(0)),
         ("auditLog", "maxBackup", json!(0)),
-        ("snapshots", "minInterval", json!("1d")),
+        ("snapshots", "minInterval", json!("1y")),
         ("snapshots", "perPodRetentionCount", json!(0)),
         ("snapshots", "namespaceRetentionCount", json!(0)),
     ] {
@@ -80,15 +82,15 @@ fn api_server_pods_get_a_claim_that_goes_with_their_replica_set_and_nothing_is_e
     hosting.configure(
         json!({"enabled": true, "storage": {"storageClassName": "fast", "size": "3Gi"}}),
     );
-    let Hosting { kubernetes, controller, .. } = &hosting;
+    let Hosting { kubernetes, controller, webhooks, .. } = &hosting;
     controller.wait_metric("audit_log_pods_without_claim", 1.0);
     let calls = || {
-        controller
+        webhooks
             .metrics()
             .0
             .into_iter()
-            .filter(|it| it.0.contains("admissions_total mutate"))
-            .map(|it| it.1)
+            .filter(|(series, _)| series.contains("admissions_total mutate"))
+            .map(|(_, count)| count)
             .sum::<f64>()
     };
     let before = calls();
@@ -112,7 +114,8 @@ fn api_server_pods_get_a_claim_that_goes_with_their_replica_set_and_nothing_is_e
         json!({"replicas": 2, "selector": {"matchLabels": {"real": "yes"}}, "template": template});
     kubernetes.create(deployments, json!({"metadata": {"name": "kube-apiserver"}, "spec": spec}));
     let pods = wait_for("the pods", || {
-        Some(kubernetes.list(&core("pods?labelSelector=real"))).filter(|it| items(it).len() == 2)
+        Some(kubernetes.list(&core("pods?labelSelector=real")))
+            .filter(|pods| items(pods).len() == 2)
     });
     for pod in items(&pods) {
         let name = format!("kas-audit-logs-{}", pod["metadata"]["name"].as_str().unwrap());
@@ -138,10 +141,7 @@ fn api_server_pods_get_a_claim_that_goes_with_their_replica_set_and_nothing_is_e
     hosting.configure(json!({"enabled": true, "storage": {"storageClassName": "gone"}}));
     let (claim, warning) = create(&hosting, &core("pods"), named("troubled"));
     assert!(claim.is_none() && warning.contains("no StorageClass gone"), "{warning}");
-    assert_eq!(
-        controller.metric("webhook_admissions_total mutate-kas-audit-logs error"),
-        Some(1.0)
-    );
+    assert_eq!(webhooks.metric("webhook_admissions_total mutate-kas-audit-logs error"), Some(1.0));
     kubernetes.patch(
         "/apis/storage.k8s.io/v1/storageclasses/fast",
         json!({"metadata": {"annotations": null}}),
@@ -152,6 +152,8 @@ fn api_server_pods_get_a_claim_that_goes_with_their_replica_set_and_nothing_is_e
     hosting.configure(json!({"enabled": false}));
     assert_eq!(create(&hosting, &core("pods"), named("off")), (None, String::new()));
     hosting.configure(json!({"enabled": true}));
+    hosting.webhooks.kill();
+    assert!(create(&hosting, &core("pods"), named("by-the-standby")).0.is_some());
     hosting.controller.kill();
     assert_eq!(create(&hosting, &core("pods"), named("while-down")).0, None);
 }

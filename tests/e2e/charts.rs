@@ -1,17 +1,16 @@
 //! Both charts, with the real helm and API server.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::{Value, json};
-
-use crate::testbed::{
+use notafter_testbed::{
     chart::{self, NAMESPACE, helm, render},
     checkout,
     controller::Bed,
     each, items,
     kubernetes::Kubernetes,
-    process::{Run, command, notafter},
+    process::{Run, command, notafter, notafter_agent},
     read, temp_dir, write,
 };
+use serde_json::{Value, json};
 
 fn everything() -> Value {
     json!({
@@ -60,6 +59,7 @@ fn the_chart_refuses_exactly_what_config_check_refuses() {
         let in_chart = |key: &str| {
             key.replace("certRenewal", "scheduledMaintenance.certRenewal")
                 .replace("controllerEnabled", "enabled")
+                .replace("alertmanager.runbookUrl", "credentialMonitoring.alerts.runbookUrl")
         };
         let (checked, values) =
             (check(&nest(&case["set"], str::to_owned).to_string()), nest(&case["set"], in_chart));
@@ -76,9 +76,36 @@ fn the_chart_refuses_exactly_what_config_check_refuses() {
         for section in ["credentialMonitoring", "certRenewal", "tenants", "latency"] {
             assert_eq!(direct[section], rendered[section]);
         }
+        for key in ["urls", "runbookUrl"] {
+            assert_eq!(direct["alertmanager"][key], rendered["alertmanager"][key]);
+        }
     }
     let env = json!({"env": [{"name": "CERT_RENEWAL_INTERVAL", "value": "1h"}]});
     helm("template notafter", "controller", &env, None).exits(1).says("CERT_RENEWAL_INTERVAL");
+}
+
+#[test]
+fn the_charts_suit_selinux_and_a_platform_that_assigns_ids() {
+    let pod = |chart: &str, kind: &str, values: Value| {
+        find(&render(chart, &values), kind)["spec"]["template"]["spec"].take()
+    };
+    let selinux = |values| {
+        pod("agent", "DaemonSet", values)["containers"][0]["securityContext"]["seLinuxOptions"]
+            .take()
+    };
+    assert_eq!(selinux(json!({})), json!({"type": "spc_t"}));
+    let own = json!({"type": "notafter_t", "level": "s0"});
+    assert_eq!(selinux(json!({"seLinuxOptions": own})), own);
+    assert_eq!(selinux(json!({"seLinuxOptions": null})), Value::Null);
+
+    let ids = |values| {
+        let context = pod("controller", "StatefulSet", values)["securityContext"].take();
+        assert_eq!(context["runAsNonRoot"], true);
+        ["runAsUser", "runAsGroup", "fsGroup"].map(|id| context[id].as_u64())
+    };
+    assert_eq!(ids(json!({})), [Some(999); 3]);
+    let assigned = json!({"runAsUser": null, "runAsGroup": null, "fsGroup": null});
+    assert_eq!(ids(json!({"podSecurityContext": assigned})), [None; 3]);
 }
 
 #[test]
@@ -106,6 +133,20 @@ fn values_switch_what_they_say_they_do() {
         (&json!("nvke-credential-lifecycle"), &shipped)
     );
 
+    let wiki = "https://wiki.example.org/page?name=runbook&v=2";
+    let changes = json!({
+        "credentialMonitoring": {"alerts": {"runbookUrl": wiki}},
+        "serviceMonitor": {"detail": "summary"},
+    });
+    let changed = render("controller", &with(everything(), changes));
+    let rules = find(&changed, "PrometheusRule")["spec"]["groups"][0]["rules"].take();
+    for alert in items(&rules).iter().filter(|rule| rule["alert"].is_string()) {
+        let anchor = alert["alert"].as_str().unwrap().to_lowercase();
+        assert_eq!(alert["annotations"]["runbook_url"], format!("{wiki}#{anchor}"));
+    }
+    let params = |objects| find(objects, "ServiceMonitor")["spec"]["endpoints"][0]["params"].take();
+    assert_eq!([params(&full), params(&changed)], [Value::Null, json!({"detail": ["summary"]})]);
+
     assert_eq!(find(&plain, "ConfigMap")["metadata"]["name"], "nvke-controller-config");
     assert_eq!(find(&plain, "ClusterRole"), Value::Null);
     assert_eq!(find(&plain, "Role")["rules"][0]["verbs"], json!(["get"]));
@@ -129,10 +170,29 @@ fn values_switch_what_they_say_they_do() {
 }
 
 #[test]
+fn the_webhooks_own_pods_have_a_budget_a_scrape_and_nothing_of_the_database() {
+    let variables = json!([{"name": "RUST_LOG", "value": 1}, {"name": "PGPASSWORD", "value": "a"}]);
+    let mut objects = render("controller", &with(everything(), json!({"env": variables})));
+    objects.retain(|object| object["metadata"]["name"] == "notafter-admission");
+    let pod = find(&objects, "Deployment")["spec"]["template"].take();
+    assert_eq!(pod["spec"]["containers"][0]["env"], json!([{"name": "RUST_LOG", "value": "1"}]));
+    assert_eq!(each(&pod["spec"]["volumes"], "/secret/secretName"), ["notafter-admission-tls"]);
+    let (labels, service) = (&pod["metadata"]["labels"], find(&objects, "Service"));
+    assert_eq!(&service["spec"]["selector"], labels);
+    assert_eq!(service["spec"].get("publishNotReadyAddresses"), None);
+    assert_eq!(&find(&objects, "PodDisruptionBudget")["spec"]["selector"]["matchLabels"], labels);
+    assert_eq!(&find(&objects, "NetworkPolicy")["spec"]["podSelector"]["matchLabels"], labels);
+    let scraped = find(&objects, "ServiceMonitor")["spec"]["selector"]["matchLabels"].take();
+    assert_eq!(with(service["metadata"]["labels"].clone(), scraped), service["metadata"]["labels"]);
+}
+
+#[test]
 fn the_agents_pod_can_only_read_and_its_arguments_are_the_binarys() {
-    let pod =
-        render("agent", &json!({"hostProc": {"enabled": true}}))[0]["spec"]["template"]["spec"]
-            .clone();
+    let pod = render(
+        "agent",
+        &json!({"hostProc": {"enabled": true}, "extraFiles": ["/etc/kubernetes/*.pem"], "reportMetadata": true}),
+    )[0]["spec"]["template"]["spec"]
+        .clone();
     let container = &pod["containers"][0];
     assert!(items(&container["volumeMounts"]).iter().all(|mount| mount["readOnly"] == true));
     assert!(each(&container["volumeMounts"], "/mountPath").contains(&"/host/proc".to_owned()));
@@ -142,8 +202,14 @@ fn the_agents_pod_can_only_read_and_its_arguments_are_the_binarys() {
     );
 
     let (root, unit) = (temp_dir(), read(checkout("packaging/notafter-agent.service")));
+    assert_eq!(container["command"], json!(["/usr/local/bin/notafter-agent"]));
     let from_chart = each(&container["args"], "").join(" ").replace("$(NODE_NAME)", "a");
-    let from_unit = unit.split_once("/usr/local/bin/notafter ").unwrap().1.lines().next().unwrap();
+    assert!(
+        from_chart.contains("--live") && from_chart.contains("--extra-file=/etc/kubernetes/*.pem")
+    );
+    assert!(from_chart.contains("--report-metadata"));
+    let from_unit =
+        unit.split_once("/usr/local/bin/notafter-agent ").unwrap().1.lines().next().unwrap();
     let from_unit = from_unit
         .replace("${NOTAFTER_LISTEN}", "127.0.0.1:0")
         .replace("${NOTAFTER_NODE_NAME}", "a")
@@ -151,11 +217,8 @@ fn the_agents_pod_can_only_read_and_its_arguments_are_the_binarys() {
     let missing = root.path().join("no-tls").display().to_string();
     for words in [from_chart.replace("/host", "/").replace("[::]", "127.0.0.1"), from_unit] {
         // The arguments parse, so it gets as far as the TLS directory.
-        notafter()
-            .words(&words.replace("/etc/notafter/tls", &missing))
-            .run()
-            .exits(2)
-            .says("no-tls/");
+        let words = words.replace("/etc/notafter/tls", &missing);
+        notafter_agent().words(&words).run().exits(2).says("no-tls/");
     }
 }
 
@@ -225,14 +288,14 @@ fn the_cluster_resource_set_recipe_delivers_the_agent_with_that_clusters_identit
     let decode = |value: &Value| {
         String::from_utf8(STANDARD.decode(value.as_str().unwrap()).unwrap()).unwrap()
     };
-    let set = kubernetes.list("/apis/addons.cluster.x-k8s.io/v1beta1/clusterresourcesets");
+    let set = kubernetes.list("/apis/addons.cluster.x-k8s.io/v1beta2/clusterresourcesets");
     let name = set[0]["spec"]["resources"][0]["name"].as_str().unwrap();
     let bundle = kubernetes.get(&format!("/api/v1/namespaces/default/secrets/{name}"));
     bundle["data"]
         .as_object()
         .unwrap()
         .values()
-        .for_each(|it| drop(kubernetes.apply(&decode(it)).ok()));
+        .for_each(|manifests| drop(kubernetes.apply(&decode(manifests)).ok()));
     let agent = kubernetes.get("/apis/apps/v1/namespaces/kube-system/daemonsets/notafter-agent");
     let name =
         agent["spec"]["template"]["spec"]["volumes"][0]["secret"]["secretName"].as_str().unwrap();

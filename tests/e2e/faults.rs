@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use notafter_testbed::{
+    controller::Bed, postgres, process::Run, proxy::Proxy, simulator::Simulator, wait_eq,
+};
 use rustix::process::Signal;
 
-use crate::{
-    replicas::owned,
-    testbed::{
-        controller::Bed, postgres, process::Run, proxy::Proxy, simulator::Simulator, wait_eq,
-    },
-};
+use crate::replicas::owned;
 
 const CLUSTERS: [&str; 4] = ["a", "b", "c", "d"];
 const MAX_GROWTH_BYTES: f64 = (64 << 20) as f64;
@@ -25,8 +23,8 @@ fn no_fault_loses_an_acknowledged_change_or_brings_back_a_removed_node() {
     let (mut random, mut bed) = (fastrand::Rng::with_seed(seed), Bed::new());
     let (agents, proxies) =
         (Simulator::start(&bed, CLUSTERS), [(); 3].map(|()| Proxy::to(bed.postgres.port)));
-    let mut controllers = proxies.each_ref().map(|it| {
-        bed.launch(bed.command("").env("NOTAFTER_DATABASE_URL", postgres::url(it.port))).ready()
+    let mut controllers = proxies.each_ref().map(|proxy| {
+        bed.launch(bed.command("").env("NOTAFTER_DATABASE_URL", postgres::url(proxy.port))).ready()
     });
     CLUSTERS
         .iter()
@@ -119,7 +117,7 @@ fn no_fault_loses_an_acknowledged_change_or_brings_back_a_removed_node() {
     let exported = |start: &str| {
         let all = controllers
             .iter()
-            .flat_map(|it| it.metrics().0)
+            .flat_map(|controller| controller.metrics().0)
             .filter_map(|(series, value)| Some(format!("{} {value}", series.strip_prefix(start)?)));
         let mut all: Vec<_> = all.collect();
         all.sort();

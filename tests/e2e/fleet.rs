@@ -1,14 +1,13 @@
 //! Registering a fleet, by command and from a file.
 
-use serde_json::json;
-
-use crate::testbed::{
+use notafter_testbed::{
     controller::Bed,
     each,
     process::{Run, command, notafter},
     simulator::Simulator,
     wait_until, write,
 };
+use serde_json::json;
 
 #[test]
 fn apply_is_all_or_nothing() {
@@ -81,6 +80,7 @@ fn mistakes_get_a_message_that_says_what_to_do() {
         ("node show prod/b", "node list prod"),
         ("node show prod", "CLUSTER/NODE"),
         ("node add prod/a --address 127.0.0.1:1 --role worker", "notafter apply"),
+        ("node add prod/b --address 127.0.0.256:1 --role worker", "from 0 to 255"),
         ("status --server 127.0.0.1:1", "notafter controller"),
     ] {
         controller.cli(words).exits(2).says(advice);
@@ -109,7 +109,7 @@ fn on_a_terminal_a_destructive_command_asks_first() {
 
 #[test]
 fn bombs_are_refused_under_a_memory_cap() {
-    let dir = crate::testbed::temp_dir();
+    let dir = notafter_testbed::temp_dir();
     let laughs: String = (1..30)
         .map(|n| format!("  - &a{n} {{name: a, nodes: [{}]}}\n", format!("*a{},", n - 1).repeat(9)))
         .collect();
@@ -127,5 +127,20 @@ fn bombs_are_refused_under_a_memory_cap() {
             .arg(&file)
             .run();
         capped.exits(2).says("bomb.yaml");
+    }
+}
+
+#[test]
+fn the_ledger_knows_a_removed_name_and_refuses_one_that_never_existed() {
+    let bed = Bed::new();
+    let controller = bed.controller("");
+    controller.add("prod/a", "127.0.0.1:1");
+    controller.cli("cluster remove prod").ok();
+    for words in ["prod --since 7d", "--node a --since 2w", "prod --node a"] {
+        controller.cli(&format!("audit list {words}")).exits(0).says("node_added");
+    }
+    assert_eq!(controller.json("audit list prod --node a --until 1w"), json!([]));
+    for words in ["list nosuch", "export nosuch", "list prod --node nosuch", "list --node nosuch"] {
+        controller.cli(&format!("audit {words}")).exits(2).says("never").says("nosuch");
     }
 }

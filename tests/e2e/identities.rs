@@ -1,8 +1,10 @@
 //! Who may call whom.
 
+mod issuing;
+
 use std::fs;
 
-use crate::testbed::{
+use notafter_testbed::{
     controller::{Agent, Bed},
     process::{Ran, Run, command, notafter},
     read,
@@ -115,20 +117,19 @@ fn our_ca_rolls_over_with_no_failed_inspection() {
     let next = bed.at("next");
     notafter().args(["pki", "init", "--days", "5000", "--dir", &next]).run().ok();
     notafter().args(["pki", "init", "--dir", &next]).run().exits(2).says("never overwritten");
-    notafter()
-        .words(&format!("pki issue agent --cluster prod --dir {next} --out {next}/agent"))
-        .run()
-        .ok();
     let (old_ca, new_ca) = (read(bed.at("pki/ca.crt")), read(format!("{next}/ca.crt")));
     let old_expiry = controller.metric("identity_not_after_timestamp_seconds ca");
     dirs.iter().for_each(|dir| replace(dir, "ca.crt", &format!("{old_ca}{new_ca}")));
-    for (dir, role) in dirs.iter().zip(["agent", "controller"]) {
-        // Between the two, the key does not fit the certificate.
-        ["tls.key", "tls.crt"]
-            .iter()
-            .for_each(|file| replace(dir, file, &read(format!("{next}/{role}/{file}"))));
+    // Between the two, the key does not fit the certificate.
+    ["tls.key", "tls.crt"]
+        .iter()
+        .for_each(|file| replace(&dirs[1], file, &read(format!("{next}/controller/{file}"))));
+    let holders = ["agent --cluster prod", "controller", "operator --name admin"];
+    for (dir, holder) in dirs.iter().zip(holders) {
+        notafter().words(&format!("pki issue {holder} --dir {next} --out {dir}")).run().ok();
+        assert_eq!(read(format!("{dir}/ca.crt")), format!("{old_ca}{new_ca}"));
+        controller.cli("inspect prod").exits(0);
     }
-    command("cp").args(["-rT", &format!("{next}/operator"), &dirs[2]]).run().ok();
     dirs.iter().for_each(|dir| replace(dir, "ca.crt", &new_ca));
     controller.cli("status").exits(0);
     assert!(controller.metric("identity_not_after_timestamp_seconds ca") > old_expiry);

@@ -2,19 +2,18 @@
 
 use std::{fs, io::Read, net::TcpStream};
 
-use rustix::process::Signal;
-
-use crate::testbed::{
+use notafter_testbed::{
     controller::{Bed, Controller, Metrics},
     http, items, postgres,
     process::{Run, command, notafter},
     proxy::Proxy,
-    seconds,
+    read, seconds,
     simulator::Simulator,
     temp_dir,
     tree::{TEN_DAYS, Tree, YEAR},
-    wait_until,
+    wait_until, write,
 };
+use rustix::process::Signal;
 
 #[test]
 fn a_nodes_dates_reach_prometheus_and_no_key_goes_anywhere() {
@@ -52,7 +51,7 @@ fn a_nodes_dates_reach_prometheus_and_no_key_goes_anywhere() {
         .cli("status")
         .exits(1)
         .says("apiserver expires in")
-        .says("notafter renew prod")
+        .says("kubeadm certs renew all")
         .says("it has no kubeconfig");
 
     let remarks = command("promtool").words("check metrics").feed(&text).stderr;
@@ -104,6 +103,51 @@ fn a_failed_attempt_keeps_the_dates_and_a_missing_file_is_retried_soon() {
     );
     assert_eq!((controller.metrics().stored(), wait()), (expected, 120));
     controller.cli("status").exits(1).says("cannot be inspected").says("etcd-peer is missing");
+}
+
+#[test]
+fn a_control_plane_registered_as_a_worker_is_a_problem_everywhere() {
+    let (bed, tree) = (Bed::new(), Tree::new(YEAR));
+    let (agent, controller) = (bed.agent("prod", &tree, ""), bed.controller(""));
+    controller.cli("cluster add prod --csr off").ok();
+    controller.cli(&format!("node add prod/cp-1 --address {} --role worker", agent.address)).ok();
+    controller.wait_metric("node_role_wrong prod cp-1", 1.0);
+    controller.cli("status").exits(1).says("its role is wrong").says("the role control-plane");
+    assert!(controller.get("/clusters/prod/nodes/cp-1").1.contains("its role is wrong"));
+    assert!(controller.metric("certificate_required prod cp-1 apiserver").is_some());
+}
+
+#[test]
+fn a_workers_faults_are_named_everywhere_and_cost_no_series_while_it_is_healthy() {
+    let (bed, tree) = (Bed::new(), Tree::new(YEAR));
+    let (ca, other_ca) =
+        ("/etc/kubernetes/pki/ca.crt", read(tree.at("/etc/kubernetes/pki/etcd/ca.crt")));
+    let only_a_workers = "-type f ! -name kubelet.conf ! -path */pki/ca.crt -delete";
+    command("find").arg(tree.at("/etc/kubernetes")).words(only_a_workers).run().ok();
+    let (agent, controller) = (bed.agent("prod", &tree, ""), bed.controller(""));
+    controller.cli("cluster add prod --csr off").ok();
+    controller.cli(&format!("node add prod/w-1 --address {} --role worker", agent.address)).ok();
+    controller.wait_metric("certificate_inspection_available prod w-1", 1.0);
+    assert_eq!(controller.get("/metrics").1.matches("node=\"w-1\"").count(), 8);
+    controller.cli("node show prod/w-1").says(ca);
+
+    write(tree.at(ca), other_ca);
+    controller.cli("inspect prod").ok();
+    let client = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+    controller.cli("status").exits(1).says("kubelet-client is unusable").says(client);
+    assert!(controller.get("/clusters/prod/nodes/w-1").1.contains(client));
+    assert_eq!(controller.metrics().after("certificate_unusable"), ["prod w-1 kubelet-client"]);
+}
+
+#[test]
+fn an_agent_of_0_1_0_answers_for_an_etcd_host_and_is_said_to_check_less() {
+    let bed = Bed::new();
+    let (agents, controller) = (Simulator::start(&bed, ["prod"]), bed.controller(""));
+    controller.cli("cluster add prod --csr off").ok();
+    controller.cli(&format!("node add prod/a --address {} --role etcd", agents.address(0))).ok();
+    controller.wait_metric("certificate_inspection_available prod a", 1.0);
+    controller.cli("node show prod/a").says("reads only dates");
+    assert!(controller.get("/clusters/prod/nodes/a").1.contains("reads only dates"));
 }
 
 #[test]
@@ -211,8 +255,9 @@ fn without_its_database_it_serves_the_last_state_and_then_recovers() {
     wait_until("a ninth scrape to be refused", || {
         std::thread::scope(|scope| {
             let scrapes = [(); 9].map(|()| scope.spawn(|| controller.get("/metrics")));
-            scrapes.into_iter().any(|it| {
-                it.join().unwrap() == (503, "8 scrapes are already under way; try again\n".into())
+            scrapes.into_iter().any(|scrape| {
+                scrape.join().unwrap()
+                    == (503, "8 scrapes are already under way; try again\n".into())
             })
         })
     });

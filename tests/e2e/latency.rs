@@ -2,10 +2,7 @@
 
 use std::time::Instant;
 
-use rustix::process::Signal;
-use serde_json::{Value, json};
-
-use crate::testbed::{
+use notafter_testbed::{
     chart,
     controller::{Bed, Controller},
     kubernetes::Kubernetes,
@@ -13,6 +10,8 @@ use crate::testbed::{
     simulator::Simulator,
     wait_eq, wait_until,
 };
+use rustix::process::Signal;
+use serde_json::{Value, json};
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 
@@ -75,12 +74,14 @@ fn a_paused_controller_shows_as_pending_and_then_as_one_sample() {
     let stamp = |object: &Value| {
         object["metadata"]["annotations"]["notafter.io/last-change-trigger-time"].clone()
     };
-    chart::wait_for_webhook(&kubernetes, DEPLOYMENTS, &deployment, |it| stamp(it).is_string());
+    chart::wait_for_webhook(&kubernetes, DEPLOYMENTS, &deployment, |admitted| {
+        stamp(admitted).is_string()
+    });
     let (path, kind) = (format!("{DEPLOYMENTS}/web"), "deployment.apps");
     let settled = || {
         wait_until("the Deployment controller", || {
-            let it = kubernetes.get(&path);
-            it["status"]["observedGeneration"] == it["metadata"]["generation"]
+            let current = kubernetes.get(&path);
+            current["status"]["observedGeneration"] == current["metadata"]["generation"]
         });
     };
     kubernetes.apply(&deployment.to_string()).ok();

@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use serde_json::{Value, json};
-
-use crate::testbed::{
+use notafter_testbed::{
     checkout,
     controller::Bed,
     each, items,
@@ -14,6 +12,7 @@ use crate::testbed::{
     tree::{Tree, YEAR},
     write,
 };
+use serde_json::{Value, json};
 
 #[test]
 fn an_inspection_makes_one_event_of_all_that_changed_and_the_ledger_outlives_the_cluster() {
@@ -65,15 +64,26 @@ fn a_flapping_node_is_limited_and_a_change_never_commits_without_its_event() {
     );
     assert_eq!(controller.metric("credential_audit_writes_total rate_limited"), Some(3.0));
 
-    bed.postgres.sql("ALTER TABLE credential_audit_events ADD CHECK (kind <> 'node_removed')");
+    bed.postgres.sql(
+        "ALTER TABLE credential_audit_events ADD CONSTRAINT fault CHECK (kind <> 'node_removed')",
+    );
     controller.cli("node remove prod/flap").exits(2);
     assert_eq!(
         (
             controller.node("prod/flap")["health"].as_str(),
             controller.metric("credential_audit_writes_total sink_failed")
         ),
-        (Some("ok"), Some(1.0))
+        (Some("ok"), Some(2.0))
     );
+
+    // What the limit held back goes into the ledger with the removal.
+    let last_fingerprint = controller.node("prod/flap")["credentials"][0]["sha256"].take();
+    bed.postgres.sql("ALTER TABLE credential_audit_events DROP CONSTRAINT fault");
+    controller.cli("node remove prod/flap").ok();
+    let events = controller.json("audit list prod");
+    let [.., held_back, removal] = items(&events) else { panic!("{events}") };
+    assert_eq!(held_back["details"]["changes"][0]["new"]["sha256"], last_fingerprint);
+    assert_eq!(removal["kind"], "node_removed");
 }
 
 #[test]
@@ -90,7 +100,11 @@ fn verify_names_an_edited_removed_or_reordered_row_and_kept_heads_catch_a_rewrit
         .says("line 5")
         .says("nothing was stored");
     record(&line("-----BEGIN PRIVATE KEY-----")).exits(2).says("line 1");
-    assert_eq!(controller.metric("credential_audit_writes_total invalid_event"), Some(2.0));
+    controller.cli("node remove mgmt/typo").exits(2);
+    for alerting in ["invalid_event", "sink_failed", "rate_limited"] {
+        let count = controller.metric(&format!("credential_audit_writes_total {alerting}"));
+        assert_eq!(count, Some(0.0), "a caller's mistake counted as {alerting}");
+    }
     record(&lines).exits(0).says("Stored 4 events");
     let heads = [("heads.txt", ""), ("heads.json", "-o json")].map(|(file, flag)| {
         write(bed.at(file), controller.cli(&format!("audit verify {flag}")).ok())
@@ -112,6 +126,18 @@ fn verify_names_an_edited_removed_or_reordered_row_and_kept_heads_catch_a_rewrit
         .exits(0)
         .says(last["hash"].as_str().unwrap());
     command("python3").args(["-c", &script]).feed(&export.replace("four", "five")).exits(1);
+    let verify = |flags: &str, export: &str| {
+        command("python3").args(["-c", &script]).words(flags).feed(export)
+    };
+    let without = |number: usize| {
+        let unwanted =
+            export.lines().find(|line| line.contains(&format!("\"mgmt\",\"sequence\":{number},")));
+        export.replace(&format!("{}\n", unwanted.unwrap()), "")
+    };
+    verify("", &without(1)).exits(0).says("not checked: mgmt #1 to #1");
+    verify("", &without(1).replace("four", "five")).exits(1);
+    verify("", &without(2)).exits(1).says("broken at mgmt #2");
+    verify("--gaps", &without(2)).exits(0).says("not checked: mgmt #2 to #2");
 
     bed.postgres.try_sql("DELETE FROM credential_audit_events").says("append-only");
     bed.postgres.sql("ALTER TABLE credential_audit_events DISABLE TRIGGER append_only; CREATE TABLE kept AS TABLE credential_audit_events");

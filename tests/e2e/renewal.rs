@@ -1,10 +1,11 @@
 //! Renewal with the real kubeadm, etcd and control plane.
 
+mod files;
+mod gates;
+
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use serde_json::Value;
-
-use crate::testbed::{
+use notafter_testbed::{
     controller::{Agent, Bed, Controller},
     each,
     kubelet::{self, COMPONENTS, Kubelet, Ports},
@@ -13,9 +14,10 @@ use crate::testbed::{
     tree::{TEN_DAYS, Tree, YEAR},
     wait_eq, wait_for, wait_until, write,
 };
+use serde_json::Value;
 
 /// `--rootfs` needs root, which a user namespace gives. `script` runs in place of `$kubeadm`.
-fn agent(bed: &Bed, tree: &Tree, script: &str) -> Agent {
+pub fn agent(bed: &Bed, tree: &Tree, script: &str) -> Agent {
     let path = tree.at("/kubeadm-wrapper");
     let wrapper = format!(
         "#!/bin/sh\ncd {}\nkubeadm=\"unshare --map-root-user kubeadm $*\"\n{script}\n",
@@ -155,11 +157,11 @@ fn three_etcd_members_whose_certificates_have_expired_are_rescued() {
         .exits(0)
         .says("neither checked nor restarted: cp-0/kube-apiserver");
     wait_until("the data", || etcdctl("get kept").stdout.contains("precious"));
-    assert_eq!(kubelets.each_ref().map(|it| it.starts().len()), [3; 3]);
+    assert_eq!(kubelets.each_ref().map(|kubelet| kubelet.starts().len()), [3; 3]);
     // Healthy again, so the same cluster now passes every gate, one node at a time.
     controller.cli("renew prod --force").exits(0);
     controller.wait_metric("change_latency_seconds_count renewal_requested", 3.0);
-    assert_eq!(kubelets.each_ref().map(|it| it.starts().len()), [4; 3]);
+    assert_eq!(kubelets.each_ref().map(|kubelet| kubelet.starts().len()), [4; 3]);
 }
 
 #[test]
@@ -243,16 +245,17 @@ fn a_refusal_gives_its_reason_and_records_no_cycle() {
     let (bed, tree, keyless, k3s) = (Bed::new(), Tree::new(YEAR), Tree::new(YEAR), Tree::new(YEAR));
     fs::remove_file(keyless.at("/etc/kubernetes/pki/etcd/ca.key")).unwrap();
     fs::create_dir_all(k3s.at("/var/lib/rancher/k3s/agent")).unwrap();
+    for of_kubeadm in ["/etc/kubernetes", "/var/lib/kubelet"] {
+        fs::remove_dir_all(k3s.at(of_kubeadm)).unwrap();
+    }
     let controller = bed.controller("");
-    for (agent, nodes, reason) in [
-        (bed.agent("prod --control-plane", &tree, ""), 1, "renewal_not_allowed"),
-        (bed.agent("prod", &tree, "--allow-renewal"), 1, "no_control_plane_identity"),
-        (agent(&bed, &keyless, ""), 1, "ca_without_key"),
-        (agent(&bed, &k3s, ""), 1, "not_kubeadm"),
-        (bed.agent("prod", &tree, ""), 2, "two_control_plane_nodes"),
+    for (agent, reason) in [
+        (bed.agent("prod --control-plane", &tree, ""), "renewal_not_allowed"),
+        (bed.agent("prod", &tree, "--allow-renewal"), "no_control_plane_identity"),
+        (agent(&bed, &keyless, ""), "ca_without_key"),
+        (agent(&bed, &k3s, ""), "not_kubeadm"),
     ] {
-        (0..nodes)
-            .for_each(|index| drop(controller.add(&format!("prod/cp-{index}"), &agent.address)));
+        controller.add("prod/cp-1", &agent.address);
         controller.cli("renew prod --force").exits(2).says(reason);
         assert_eq!(controller.metric("renewal_state prod unknown"), Some(1.0));
         controller.cli("cluster remove prod").ok();
@@ -298,7 +301,7 @@ fn a_failed_rotation_keeps_the_lock_until_its_id_releases_it() {
     let metrics = controller.metrics();
     assert_eq!(
         ["etcd_key_rotation_state prod failed", "renewal_mutation_lock_retained prod"]
-            .map(|it| metrics.get(it)),
+            .map(|series| metrics.get(series)),
         [Some(1.0); 2]
     );
     let id = maintenance(&controller)["lock"]["holder"].as_str().unwrap().to_owned();

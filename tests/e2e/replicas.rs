@@ -1,14 +1,13 @@
 //! Several controllers on one database.
 
-use rustix::process::Signal;
-use serde_json::json;
-
-use crate::testbed::{
+use notafter_testbed::{
     controller::{Bed, Controller},
     process::Run,
     simulator::Simulator,
     wait_eq, wait_until,
 };
+use rustix::process::Signal;
+use serde_json::json;
 
 pub fn owned(controller: &Controller) -> Vec<String> {
     controller.metrics().after("renewal_mutation_lock_retained")
@@ -44,8 +43,8 @@ fn replicas_share_the_clusters_and_any_of_them_serves_the_whole_api() {
     let third = bed.controller("");
     assert_eq!(owned(&third).len(), 2);
     assert!(
-        owned(&first).iter().all(|it| of_first.contains(it))
-            && owned(&second).iter().all(|it| of_second.contains(it))
+        owned(&first).iter().all(|name| of_first.contains(name))
+            && owned(&second).iter().all(|name| of_second.contains(name))
     );
 
     // The hand-over is part of stopping, so there is nothing to wait for.

@@ -2,13 +2,12 @@
 
 use std::fs;
 
-use rustix::process::Signal;
-
-use crate::testbed::{
+use notafter_testbed::{
     checkout, free_port, get,
     process::{Run, command, notafter},
     temp_dir, wait_eq,
 };
+use rustix::process::Signal;
 
 #[test]
 fn the_sample_fleet_shows_each_kind_of_problem_and_leaves_nothing_behind() {
@@ -29,7 +28,8 @@ fn the_sample_fleet_shows_each_kind_of_problem_and_leaves_nothing_behind() {
 
     let left_running = || {
         let lines = fs::read_dir("/proc").unwrap().flatten();
-        let lines = lines.filter_map(|it| fs::read_to_string(it.path().join("cmdline")).ok());
+        let lines =
+            lines.filter_map(|process| fs::read_to_string(process.path().join("cmdline")).ok());
         lines.filter(|line| line.contains(scratch.path().to_str().unwrap())).count()
     };
     assert!(left_running() >= 6);

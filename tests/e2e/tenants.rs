@@ -3,9 +3,7 @@
 use std::{io::ErrorKind, net::TcpListener, path::Path};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::{Value, json};
-
-use crate::testbed::{
+use notafter_testbed::{
     chart,
     controller::Bed,
     each,
@@ -15,6 +13,7 @@ use crate::testbed::{
     tree::{Tree, YEAR},
     wait_eq, wait_until, write,
 };
+use serde_json::{Value, json};
 
 #[test]
 fn csrs_are_counted_in_every_condition_across_pages_and_kept_through_an_outage() {
@@ -180,7 +179,7 @@ fn a_kubeconfig_is_published_and_refreshed_but_never_over_anothers_secret() {
         || {
             each(&controller.json("audit list prod"), "/kind")
                 .iter()
-                .filter(|it| *it == "kubeconfig_published")
+                .filter(|kind| *kind == "kubeconfig_published")
                 .count()
         },
         4,

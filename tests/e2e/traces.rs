@@ -3,6 +3,12 @@
 use std::{collections::HashMap, sync::Arc};
 
 use axum::{Router, routing::post};
+use notafter_testbed::{
+    controller::{Agent, Bed},
+    process::{Run, notafter_agent},
+    tree::{Tree, YEAR},
+    wait_for,
+};
 use opentelemetry_proto::tonic::{
     collector::trace::v1::{
         ExportTraceServiceRequest, ExportTraceServiceResponse,
@@ -16,13 +22,6 @@ use rustix::process::Signal;
 use tokio::{net::TcpListener, runtime::Runtime};
 use tonic::{Request, Response, Status};
 
-use crate::testbed::{
-    controller::{Agent, Bed},
-    process::{Run, notafter},
-    tree::{Tree, YEAR},
-    wait_for,
-};
-
 #[derive(Clone, Default)]
 struct Collector(Arc<Mutex<HashMap<Vec<u8>, Span>>>);
 
@@ -31,8 +30,8 @@ impl Collector {
         let spans = request
             .resource_spans
             .into_iter()
-            .flat_map(|it| it.scope_spans)
-            .flat_map(|it| it.spans);
+            .flat_map(|resource| resource.scope_spans)
+            .flat_map(|scope| scope.spans);
         self.0.lock().extend(spans.map(|span| (span.span_id.clone(), span)));
     }
 
@@ -72,7 +71,9 @@ fn one_trace_follows_a_change_to_the_agent_across_a_restart() {
     runtime.spawn(axum::serve(listener, routes).into_future());
     let otel = [("OTEL_EXPORTER_OTLP_ENDPOINT", &*endpoint), ("OTEL_BSP_SCHEDULE_DELAY", "100")];
 
-    let (bed, tree, mut command) = (Bed::new(), Tree::new(YEAR), notafter());
+    let bed = Bed::new();
+    let tree = Tree::new(YEAR);
+    let mut command = notafter_agent();
     command.envs(otel).env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
     let agent = Agent::start(command, &bed.issue("agent --cluster prod"), &tree, "");
     let mut first =

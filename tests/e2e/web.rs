@@ -2,9 +2,7 @@
 
 use std::path::Path;
 
-use serde_json::json;
-
-use crate::testbed::{
+use notafter_testbed::{
     controller::{Bed, Controller},
     http,
     process::{Ran, Run, command},
@@ -14,6 +12,7 @@ use crate::testbed::{
     tree::{TEN_DAYS, Tree, YEAR},
     wait_eq,
 };
+use serde_json::json;
 
 fn chromium(controller: &Controller, path: &str, flags: &str) -> Ran {
     let profile = temp_dir();
@@ -77,19 +76,20 @@ fn the_pages_show_what_expires_what_is_unseen_and_what_is_stuck() {
         "Clusters ✖ 1 critical ? 1 unknown ▲ 1 expiring ✔ 1 ok",
         "1 node ? can't be seen 1 node ▲ expiring 0 nodes ▲ incomplete 174 nodes ✔ ok",
         "warning window: 45 days",
-        "notafter renew eu-west",
+        "restart its static pods; then: notafter inspect eu-west",
         "notafter inspect us-east/cp-1",
         "maintenance release ap-south",
     ] {
         assert!(fleet.contains(expected), "{expected}: {fleet}");
     }
     // Each reads its own clusters from memory and the other's from the database.
-    let timeline = |it: &Controller| it.get("/").1.split_once("</svg>").unwrap().0.to_owned();
+    let timeline =
+        |replica: &Controller| replica.get("/").1.split_once("</svg>").unwrap().0.to_owned();
     assert_eq!(timeline(&first), timeline(&second));
     let table = fleet.split_once("Clusters, worst first").unwrap().1;
     assert!(
         ["ap-south ✖", "us-east ?", "eu-west ▲", "eu-north ✔"]
-            .map(|it| table.find(it).unwrap())
+            .map(|name| table.find(name).unwrap())
             .is_sorted(),
         "{table}"
     );
@@ -136,7 +136,7 @@ fn the_page_is_locked_down_says_when_it_is_blind_and_can_be_turned_off() {
     assert!(reply.text().unwrap().contains("Nothing is watched yet"));
     assert_eq!(
         ["/clusters/nope", "/clusters/%3Cb%3E", "/clusters/a/nodes/b"]
-            .map(|it| controller.get(it).0),
+            .map(|path| controller.get(path).0),
         [404; 3]
     );
     assert_eq!((off.get("/").0, off.get("/metrics").0), (404, 200));

@@ -88,7 +88,7 @@ spec:
                     minInterval:
                       type: string
                       maxLength: 64
-                      pattern: '^([0-9]+(ns|us|µs|ms|s|m|h))+$'
+                      pattern: '^([0-9]+(ns|us|µs|ms|s|m|h|d|w))+$'
                       default: 1h
                       description: The least time between two snapshots of one pod. A crash inside it is snapshotted when it ends.
                     perPodRetentionCount:

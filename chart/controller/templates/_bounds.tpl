@@ -3,14 +3,16 @@ What `notafter config check` refuses, so that a bad upgrade fails in helm and no
 fixtures/settings.yaml tests both against the same cases.
 */}}
 
-{{/* Takes a setting's name and a Go duration, and gives nanoseconds. */}}
+{{/* Takes a setting's name and a Go duration, which may have days and weeks too, and gives nanoseconds. */}}
 {{- define "notafter.nanoseconds" -}}
 {{- $text := last . | toString -}}
 {{- $epoch := toDate "2006-01-02T15:04:05Z07:00" "1970-01-01T00:00:00Z" -}}
+{{- $inHours := regexReplaceAll "([0-9.]+)d" $text (repeat 24 "${1}h") -}}
+{{- $inHours = regexReplaceAll "([0-9.]+)w" $inHours (repeat 168 "${1}h") -}}
 {{/* dateModify leaves the date alone if it can't parse the duration. */}}
-{{- $nanoseconds := (dateModify $text $epoch).UnixNano -}}
-{{- if and (eq $nanoseconds 0) (not (regexMatch "^[+-]?(0|(0+(\\.0*)?(ns|us|µs|μs|ms|s|m|h))+)$" $text)) -}}
-{{- fail (printf "%s: expected a duration such as 90m or 1h30m, not %q" (first .) $text) -}}
+{{- $nanoseconds := (dateModify $inHours $epoch).UnixNano -}}
+{{- if and (eq $nanoseconds 0) (not (regexMatch "^[+-]?(0|(0+(\\.0*)?(ns|us|µs|μs|ms|s|m|h))+)$" $inHours)) -}}
+{{- fail (printf "%s: expected a duration such as 90m, 1h30m or 7d, not %q" (first .) $text) -}}
 {{- end -}}
 {{- $nanoseconds -}}
 {{- end -}}
@@ -64,8 +66,12 @@ fixtures/settings.yaml tests both against the same cases.
 {{- end -}}
 {{- end -}}
 
+{{- $lifetime := include "notafter.nanoseconds" (list "enrolment.identityLifetime" (include "notafter.identityLifetime" .)) -}}
+{{- include "notafter.between" (list "enrolment.identityLifetime" $lifetime (div $minute 3) (mul 365 $day) "from 20s to 8760h") -}}
+
 {{- with .Values.tenants.discovery -}}
 {{- if .clusters -}}
+{{- $_ := include "notafter.exportedLabels" (list "tenants.discovery.labels" .labels) -}}
 {{- range .namespaces -}}
 {{- if not (regexMatch "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$" .) -}}
 {{- fail (printf "tenants.discovery.namespaces: %q is not a namespace's name" .) -}}
@@ -88,6 +94,21 @@ fixtures/settings.yaml tests both against the same cases.
 {{- $kind := printf "%s.%s" .kind (regexReplaceAll "/?[^/]*$" .apiVersion "") | lower -}}
 {{- if has $kind $kinds }}{{ fail (printf "latency.watch repeats %s" $kind) }}{{ end -}}
 {{- $kinds = append $kinds $kind -}}
+{{- end -}}
+
+{{- $alertmanager := default (dict) .Values.alertmanager -}}
+{{- $port := "(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[1-5]?[0-9]{1,4})" -}}
+{{- $address := printf "^https?://([^/?]*@)?([^/?@:]+|\\[[0-9a-fA-F:.]+\\])(:%s)?(/[^?@]*)?$" $port -}}
+{{- range $index, $url := $alertmanager.urls -}}
+{{- if or (not (regexMatch $address $url)) (regexMatch "[\\s#\"'\\\\{}]" $url) -}}
+{{- fail (printf "alertmanager.urls[%d] must be http(s)://[USER:PASSWORD@]HOST[:PORT][/PATH]" $index) -}}
+{{- end -}}
+{{- end -}}
+{{- $taken := list "alertname" "severity" "tenant_cluster" "node" "credential" "kind" "state" "source" "reason" "identity" "replicas" "name" "cluster_labels" -}}
+{{- range $alertmanager.labels -}}
+{{- $label := first (splitList "=" .) -}}
+{{- if or (has $label $taken) (hasPrefix "label_" $label) }}{{ fail (printf "alertmanager.labels: alerts have the label %s already" $label) }}{{ end -}}
+{{- $taken = append $taken $label -}}
 {{- end -}}
 
 {{- range .Values.env -}}

@@ -2,6 +2,9 @@
 {{- $selector := include "notafter.selector" (list . "controller") -}}
 {{- $settings := include "notafter.settings" . -}}
 {{- $hasWebhooks := include "notafter.hasWebhooks" . -}}
+{{- if and .Values.database.caSecret (not .Values.database.existingSecret) -}}
+{{- fail "database.caSecret needs database.existingSecret, since the bundled PostgreSQL has no TLS" -}}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -29,25 +32,10 @@ spec:
         {{- merge (dict "checksum/config" (sha256sum $settings)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
-      enableServiceLinks: false
-      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
-      {{- with get $.Values $key }}
-      {{ $key }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
-      topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- $selector | nindent 14 }}
-      securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- include "notafter.placement" (list . "controller") | nindent 6 }}
       containers:
         - name: controller
-          image: {{ printf "%s:%v" .Values.image.repository (default .Chart.AppVersion .Values.image.tag) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "notafter.container" . | nindent 10 }}
           args:
             - controller
             - --config
@@ -61,11 +49,15 @@ spec:
                 secretKeyRef:
                   name: {{ default (printf "%s-postgresql" $name) .Values.database.existingSecret | quote }}
                   key: uri
+            {{- if .Values.database.caSecret }}
+            - {name: PGSSLMODE, value: verify-full}
+            - {name: PGSSLROOTCERT, value: /etc/notafter/database/ca.crt}
+            {{- end }}
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
             {{- range .Values.env }}
-            - {{ ternary (merge (dict "value" (toString .value)) .) . (hasKey . "value") | toJson }}
+            - {{ include "notafter.variable" . }}
             {{- end }}
           ports:
             - {name: api, containerPort: 15004}
@@ -73,22 +65,15 @@ spec:
             {{- if $hasWebhooks }}
             - {name: webhook, containerPort: 9443}
             {{- end }}
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 3
-            timeoutSeconds: 3
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            timeoutSeconds: 5
-            failureThreshold: 6
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            {{- include "notafter.restricted" . | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/notafter/config, readOnly: true}
             - {name: tls, mountPath: /etc/notafter/tls, readOnly: true}
             {{- if $hasWebhooks }}
             - {name: webhook, mountPath: /etc/notafter/webhook, readOnly: true}
+            {{- end }}
+            {{- if .Values.database.caSecret }}
+            - {name: database-ca, mountPath: /etc/notafter/database, readOnly: true}
             {{- end }}
             {{- range .Values.extraVolumeMounts }}
             - {{ toJson . }}
@@ -101,6 +86,11 @@ spec:
         {{- if $hasWebhooks }}
         - name: webhook
           secret: {secretName: {{ $name }}-webhook-tls, defaultMode: 288}
+        {{- end }}
+        {{- with .Values.database.caSecret }}
+        - name: database-ca
+          # An operator's Secret often holds the CA's key too.
+          secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
         {{- end }}
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}

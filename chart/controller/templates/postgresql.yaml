@@ -43,9 +43,12 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       securityContext:
         runAsNonRoot: true
-        runAsUser: 999
-        runAsGroup: 999
-        fsGroup: 999
+        {{- /* An id that the platform assigns to the controller, it assigns here too. */}}
+        {{- range $id := list "runAsUser" "runAsGroup" "fsGroup" }}
+        {{- if not (kindIs "invalid" (index (default (dict) $.Values.podSecurityContext) $id)) }}
+        {{ $id }}: 999
+        {{- end }}
+        {{- end }}
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:

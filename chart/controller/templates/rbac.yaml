@@ -28,6 +28,9 @@ metadata:
   namespace: {{ quote $namespace }}
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: {{ toJson $verbs }}}
+  {{- if and $tenants.discovery.clusters $tenants.discovery.labels (has $namespace (default (list) $tenants.discovery.namespaces)) }}
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list, watch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -47,6 +50,9 @@ metadata:
 rules:
   {{- if $everywhere }}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  {{- if $tenants.discovery.labels }}
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list, watch]}
+  {{- end }}
   {{- end }}
   {{- range .Values.latency.watch }}
   - verbs: [list, watch]

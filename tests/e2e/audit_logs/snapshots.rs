@@ -1,31 +1,47 @@
 //! Snapshots after a crash, and their retention.
 
-use serde_json::{Value, json};
-
-use crate::testbed::{
+use notafter_testbed::{
     each,
     hosted::{Hosting, api_server_pod, core},
     items, seconds, wait_eq, wait_for, wait_until,
 };
+use serde_json::{Value, json};
 
-const SNAPSHOTS: &str = "/apis/snapshot.storage.k8s.io/v1/namespaces/hosted/volumesnapshots";
+pub const SNAPSHOTS: &str = "/apis/snapshot.storage.k8s.io/v1/namespaces/hosted/volumesnapshots";
 const COUNT: &str = "hypershift.openshift.io/last-observed-restart-count";
 const TIME: &str = "hypershift.openshift.io/last-snapshot-time";
 
-impl Hosting {
-    fn with_pods(pods: &[&str], snapshots: Value) -> Self {
-        let hosting = Self::start();
+/// A hosting cluster whose API server pods can be made to crash.
+pub struct Crashing(Hosting);
+
+impl std::ops::Deref for Crashing {
+    type Target = Hosting;
+
+    fn deref(&self) -> &Hosting {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Crashing {
+    fn deref_mut(&mut self) -> &mut Hosting {
+        &mut self.0
+    }
+}
+
+impl Crashing {
+    pub fn with_pods(pods: &[&str], snapshots: Value) -> Self {
+        let hosting = Hosting::start();
         hosting.kubernetes.install_crds();
         hosting.storage_class("fast");
         hosting.configure(json!({"enabled": true, "snapshots": snapshots}));
         for name in pods {
             hosting.kubernetes.create(&core("pods"), api_server_pod(json!({"name": name})));
         }
-        hosting
+        Self(hosting)
     }
 
-    fn crash(&self, pod: &str, restarts: u32) {
-        let ended = json!({"terminated": {"exitCode": 1, "finishedAt": format!("{:.0}", jiff::Timestamp::now())}});
+    pub fn crash(&self, pod: &str, restarts: u32) {
+        let ended = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "finishedAt": format!("{:.0}", jiff::Timestamp::now())}});
         let status =
             json!({"name": "kube-apiserver", "restartCount": restarts, "lastState": ended});
         self.kubernetes.patch(
@@ -35,7 +51,7 @@ impl Hosting {
     }
 
     /// Gives the time that the pod records for its snapshot.
-    fn covered(&self, pod: &str, restarts: u32) -> i64 {
+    pub fn covered(&self, pod: &str, restarts: u32) -> i64 {
         wait_for("a snapshot to be recorded", || {
             let marks =
                 self.kubernetes.get(&core(&format!("pods/{pod}")))["metadata"]["annotations"]
@@ -44,7 +60,7 @@ impl Hosting {
         })
     }
 
-    fn snapshots(&self) -> Vec<String> {
+    pub fn snapshots(&self) -> Vec<String> {
         self.kubernetes.names(SNAPSHOTS)
     }
 }
@@ -52,7 +68,7 @@ impl Hosting {
 #[test]
 fn each_crash_gets_one_snapshot_and_none_is_lost() {
     let long = "a".repeat(250);
-    let mut hosting = Hosting::with_pods(&["kas", &long], json!({"minInterval": "3s"}));
+    let mut hosting = Crashing::with_pods(&["kas", &long], json!({"minInterval": "3s"}));
     let events = |hosting: &Hosting| each(&hosting.kubernetes.list(&core("events")), "/reason");
 
     hosting.snapshot_class("a-other-driver", "other.example.com", true);
@@ -80,7 +96,7 @@ fn each_crash_gets_one_snapshot_and_none_is_lost() {
     )
     .unwrap();
     let labels = ["audit-logs-pvc", "audit-logs-pod", "hosted-control-plane-namespace"]
-        .map(|it| &metadata["labels"][label(it)]);
+        .map(|name| &metadata["labels"][label(name)]);
     assert_eq!(labels, ["kas-audit-logs-kas", "kas", "hosted"]);
     assert_eq!(
         (metadata.get("ownerReferences"), &made[0]["spec"]["source"]["persistentVolumeClaimName"]),
@@ -116,9 +132,9 @@ fn each_crash_gets_one_snapshot_and_none_is_lost() {
 }
 
 #[test]
-fn retention_takes_failed_snapshots_first_then_the_oldest_and_only_ours() {
+fn retention_takes_snapshots_that_failed_for_good_first_then_the_oldest_and_only_ours() {
     let limits = |pod: u32, namespace: u32| json!({"minInterval": "1s", "perPodRetentionCount": pod, "namespaceRetentionCount": namespace});
-    let hosting = Hosting::with_pods(&["a", "b"], limits(9, 9));
+    let hosting = Crashing::with_pods(&["a", "b"], limits(9, 9));
     hosting.snapshot_class("fast", "disk.example.com", false);
     let foreign = json!({
         "apiVersion": "snapshot.storage.k8s.io/v1", "kind": "VolumeSnapshot", "metadata": {"name": "mine"},
@@ -132,16 +148,25 @@ fn retention_takes_failed_snapshots_first_then_the_oldest_and_only_ours() {
     let all = hosting.snapshots();
     let keeping =
         |indexes: &[usize]| indexes.iter().map(|index| all[*index].clone()).collect::<Vec<_>>();
-    hosting.kubernetes.patch(
-        &format!("{SNAPSHOTS}/{}/status", all[2]),
-        json!({"status": {"error": {"message": "no room"}}}),
-    );
-    hosting.controller.wait_metric("audit_log_snapshots_failed", 1.0);
+    let set_status = |index: usize, status: Value| {
+        let path = format!("{SNAPSHOTS}/{}/status", all[index]);
+        hosting.kubernetes.patch(&path, json!({"status": status}));
+    };
+    let error_since = |time: &str| json!({"error": {"message": "no room", "time": time}});
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    set_status(1, error_since("2020-01-01T00:00:00Z"));
+    set_status(2, error_since(&now));
+    set_status(3, json!({"readyToUse": true}));
+    set_status(4, error_since(&now));
+    hosting.controller.wait_metric("audit_log_snapshots_failed", 3.0);
 
     hosting.configure(json!({"enabled": true, "snapshots": limits(2, 9)}));
-    wait_eq(|| hosting.snapshots(), keeping(&[0, 1, 3, 4, 5]));
-    hosting.configure(json!({"enabled": true, "snapshots": limits(2, 2)}));
+    wait_eq(|| hosting.snapshots(), keeping(&[0, 2, 3, 4, 5]));
+    // The newest has a passing error, and does not displace the last good one of its claim.
+    hosting.configure(json!({"enabled": true, "snapshots": limits(1, 1)}));
     wait_eq(|| hosting.snapshots(), keeping(&[3, 4, 5]));
+    set_status(4, json!({"readyToUse": true, "error": null}));
+    wait_eq(|| hosting.snapshots(), keeping(&[4, 5]));
 
     let reconciles =
         || hosting.controller.metric("workqueue_work_duration_seconds_count audit_log_snapshots");
@@ -149,6 +174,6 @@ fn retention_takes_failed_snapshots_first_then_the_oldest_and_only_ours() {
     let before = reconciles();
     hosting.crash("a", 4);
     wait_until("the crash to be looked at", || reconciles() > before);
-    assert_eq!(hosting.snapshots(), keeping(&[3, 4, 5]));
+    assert_eq!(hosting.snapshots(), keeping(&[4, 5]));
     assert_eq!(items(&hosting.kubernetes.list(&core("persistentvolumeclaims"))).len(), 2);
 }

@@ -1,0 +1,87 @@
+//! Counts a cluster's CSRs every minute.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use notafter_model::{
+    fleet::{
+        Cluster, Lease, Revision,
+        csr::{self, Counts, POLL_INTERVAL, ReadError},
+    },
+    time::Timestamp,
+};
+use ractor::{ActorRef, Message};
+use tracing::{Instrument, field::Empty};
+
+use crate::{limiter::Urgency, outbox::Write, shared::Shared, task::Task};
+
+pub struct CsrPoll {
+    /// Ahead of the registry while the write waits.
+    state: csr::State,
+    due: Option<Timestamp>,
+    reading: Option<Task>,
+}
+
+pub struct Read {
+    counts: Result<Counts, ReadError>,
+    served: Revision,
+}
+
+impl CsrPoll {
+    pub fn resume(state: csr::State) -> Self {
+        let due = state.snapshot.map(|snapshot| snapshot.observed_at + POLL_INTERVAL);
+        Self { state, due, reading: None }
+    }
+
+    /// Starts a read if one is due, and else says when one will be.
+    pub fn advance<M: Message>(
+        &mut self,
+        shared: &Arc<Shared>,
+        cluster: &Arc<Cluster>,
+        actor: &ActorRef<M>,
+        done: fn(Box<Read>) -> M,
+    ) -> Option<Timestamp> {
+        if !shared.ports.policy.monitoring || !cluster.csr_enabled {
+            self.reading = None;
+            return None;
+        }
+        if self.reading.is_some() {
+            return None;
+        }
+        let now = shared.now();
+        if cluster.csr_requested <= self.state.served && self.due > Some(now) {
+            self.due = self.due.min(Some(now + POLL_INTERVAL));
+            return self.due;
+        }
+        self.due = Some(now + POLL_INTERVAL);
+        self.reading = Some(Task::reply(actor, read(shared.clone(), cluster.clone()).map(done)));
+        None
+    }
+
+    pub fn record(&mut self, shared: &Shared, lease: Lease, Read { counts, served }: Read) {
+        self.reading = None;
+        if let Some(next) = self.state.after(counts, served, fastrand::bool(), shared.now()) {
+            self.state = next.clone();
+            shared.outbox.put(Write::Csr(lease, next));
+        }
+    }
+}
+
+async fn read(shared: Arc<Shared>, cluster: Arc<Cluster>) -> Box<Read> {
+    let span = tracing::info_span!("csr_snapshot", cluster = %cluster.name, trace_id = Empty);
+    let requested = cluster.csr_requested > cluster.csr.served;
+    shared.ports.tracer.resume(&span, cluster.traceparent.as_deref().filter(|_| requested));
+    if matches!(cluster.csr.error, Some(ReadError::Failed(_))) {
+        shared.csr_reads.queue().retried();
+    }
+    let call = || shared.ports.csrs.read(&cluster);
+    let counts = shared
+        .csr_reads
+        .run(cluster.lease.cluster, Urgency::Routine, call)
+        .instrument(span.clone())
+        .await;
+    if let (Err(error @ ReadError::Failed(_)), None) = (&counts, &cluster.csr.error) {
+        span.in_scope(|| tracing::warn!(%error, "cannot read the CSRs"));
+    }
+    Box::new(Read { counts, served: cluster.csr_requested })
+}

@@ -1,0 +1,195 @@
+//! What to do about a problem. `wording` puts it into words.
+
+use std::time::Duration;
+
+use super::Blindness;
+use crate::{
+    credentials::{
+        Conflict, Credential, Defect, FailureKind, Finding, Layout, Note, Program, Report, Role,
+    },
+    fleet::{LeftOut, Policy, objects::ObjectKind},
+    time::DAY,
+};
+
+/// A restart of k3s or RKE2 renews what has less than this left, whatever the version. Newer ones
+/// take 120 days, but a node's files don't say which it runs.
+pub(super) const RANCHER_RENEWS_WITHIN: Duration = DAY.saturating_mul(90);
+
+/// How much of a certificate's life is left, as far as that changes what to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Far,
+    /// Within [`RANCHER_RENEWS_WITHIN`].
+    Near,
+    Expired,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Remedy {
+    /// With kubeadm, on each node. [`super::ControlPlane`] may turn it into one of the next three.
+    RenewControlPlane,
+    Renew,
+    Rescue,
+    AwaitLock,
+    /// Where `notafter renew` does not reach, or would find nothing due.
+    RenewWithKubeadm,
+    /// Which renews it.
+    RestartService(Layout),
+    RotateWithService(Layout),
+    ResetDynamicCertificate(Layout),
+    RefreshMicrok8s,
+    RunEtcdPlaybook,
+    RestartComponent(Option<Program>),
+    RestartDistribution(Layout),
+    CheckKubeletRotation,
+    EnableKubeletRotation,
+    RejoinKubelet,
+    RequestServingAgain,
+    ReplaceSelfSigned,
+    ReplaceEmbedded,
+    RotateCa,
+    ReplaceCaCopy,
+    RenewByHand,
+    RenewAtEtcdIssuer,
+    RestoreKey,
+    CheckClock,
+    CheckOnNode,
+    RepairFile,
+    GrantAccess,
+    MountFolder,
+    CorrectRole(Role),
+
+    InspectNode,
+    FixAgent(FailureKind),
+    EnableMonitoring,
+    UpgradeReplica,
+    JoinNode,
+    ReissueIdentity,
+    CheckIdentityRenewal,
+    EnrolAgain,
+
+    ShowMaintenance,
+    ReleaseLock,
+    ResumeRotation,
+    CheckRotation,
+    ListCsrs,
+    GiveKubeconfig,
+    InspectCluster,
+    CheckTenantAccess,
+    ExtendTenantRole,
+    InvestigateKubeconfig,
+    ReplaceKubeconfig,
+    RenewObject(ObjectKind),
+    AdmitNodes(LeftOut),
+    AddNode,
+
+    CheckManagementAccess,
+    CheckDatabase,
+}
+
+impl Remedy {
+    pub(super) fn for_expiry(finding: &Finding, report: &Report, stage: Stage) -> Self {
+        let credential = finding.credential;
+        let has = |label| report.finding(label).is_some();
+        if report.is_in_memory(credential) {
+            return Self::for_restart(credential, report);
+        }
+        if credential.row().usage.is_trust() {
+            let is_original = has(Credential::APISERVER)
+                || has(Credential::SUPERVISOR_SERVING)
+                || (credential.is_for_etcd() && has(Credential::ETCD_SERVER));
+            // A 0.1.0 agent reports no copies.
+            let is_copy = !credential.is_ca() || (report.cross_checked && !is_original);
+            return if is_copy { Self::ReplaceCaCopy } else { Self::RotateCa };
+        }
+        if [Credential::EXTRA, Credential::APISERVER_SNI].contains(&credential) {
+            return Self::RenewByHand;
+        }
+        match report.layout {
+            Some(layout @ (Layout::K3s | Layout::Rke2)) => match stage {
+                _ if credential == Credential::SUPERVISOR_SERVING && stage != Stage::Near => {
+                    Self::ResetDynamicCertificate(layout)
+                }
+                Stage::Far => Self::RotateWithService(layout),
+                Stage::Near | Stage::Expired => Self::RestartService(layout),
+            },
+            Some(Layout::Microk8s) => Self::RefreshMicrok8s,
+            Some(Layout::K0s) if credential.row().user != Some(Program::Kubelet) => {
+                Self::RestartService(Layout::K0s)
+            }
+            _ => Self::for_kubeadm(finding, report, stage),
+        }
+    }
+
+    fn for_kubeadm(finding: &Finding, report: &Report, stage: Stage) -> Self {
+        let credential = finding.credential;
+        let is_expired = stage == Stage::Expired;
+        let has_note = |note| report.notes.contains(&note);
+        match credential {
+            Credential::KUBELET_CLIENT if is_expired => Self::RejoinKubelet,
+            _ if finding.rotation_off => Self::EnableKubeletRotation,
+            _ if finding.rotates() => Self::CheckKubeletRotation,
+            Credential::KUBELET_SELF_SIGNED => Self::ReplaceSelfSigned,
+            Credential::KUBELET_KUBECONFIG => Self::ReplaceEmbedded,
+            _ if credential.is_for_etcd() && has_note(Note::HostEtcd) => Self::RunEtcdPlaybook,
+            _ if credential.is_for_etcd() && report.has_foreign_etcd() => Self::RenewAtEtcdIssuer,
+            _ if !credential.is_renewable() || has_note(Note::CaKeyAbsent) => Self::RenewByHand,
+            _ if report.cross_checked && report.finding(Credential::APISERVER).is_none() => {
+                Self::RenewWithKubeadm
+            }
+            _ => Self::RenewControlPlane,
+        }
+    }
+
+    pub(super) fn for_conflict(conflict: Conflict, finding: &Finding, report: &Report) -> Self {
+        let credential = finding.credential;
+        match conflict {
+            Conflict::NotYetValid => Self::CheckClock,
+            Conflict::StaleCa => Self::ReplaceCaCopy,
+            Conflict::Other => Self::CheckOnNode,
+            _ if credential.row().usage.is_trust() => Self::RestoreKey,
+            // It has to be issued again, however long it has left.
+            Conflict::WrongKey | Conflict::NoKey | Conflict::WrongIssuer => {
+                match Self::for_expiry(finding, report, Stage::Far) {
+                    Self::RenewControlPlane => Self::RenewWithKubeadm,
+                    Self::CheckKubeletRotation if credential == Credential::KUBELET_CLIENT => {
+                        Self::RejoinKubelet
+                    }
+                    Self::CheckKubeletRotation => Self::RequestServingAgain,
+                    remedy => remedy,
+                }
+            }
+        }
+    }
+
+    pub(super) fn for_defect(defect: Defect, report: &Report) -> Self {
+        match defect {
+            Defect::PermissionDenied => Self::GrantAccess,
+            Defect::NotMounted => Self::MountFolder,
+            _ if report.cross_checked => Self::RepairFile,
+            _ => Self::CheckOnNode,
+        }
+    }
+
+    pub(super) fn for_restart(credential: Credential, report: &Report) -> Self {
+        let program = credential.row().user;
+        match report.layout {
+            None | Some(Layout::Kubeadm | Layout::Etcd) => Self::RestartComponent(program),
+            // Its static pods outlive a restart of its service.
+            Some(Layout::Rke2) if program != Some(Program::Supervisor) => {
+                Self::RestartComponent(program)
+            }
+            Some(layout) => Self::RestartDistribution(layout),
+        }
+    }
+
+    pub(super) fn for_unseen_node(blindness: &Blindness, policy: &Policy) -> Self {
+        match blindness {
+            // Each of the others ends in `notafter inspect`, which would be refused.
+            _ if !policy.monitoring => Self::EnableMonitoring,
+            Blindness::Undecodable => Self::UpgradeReplica,
+            Blindness::AttemptFailed(failure) => Self::FixAgent(failure.kind),
+            _ => Self::InspectNode,
+        }
+    }
+}

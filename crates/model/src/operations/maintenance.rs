@@ -1,0 +1,262 @@
+//! A cluster's lock, its renewal schedule, and the operations and rotations that hold the lock.
+//!
+//! Every change to these is a method here that takes `now`.
+
+use std::time::Duration;
+
+use super::{EndReason, Obstacle, Operation, Progress, Request};
+use crate::{
+    closed_set,
+    policy::{Policy, RenewalMode},
+    time::{HOUR, Timestamp},
+};
+
+const RETRY_AFTER: Duration = HOUR;
+const MAX_RETRIES: u8 = 2;
+/// The ledger has the rest.
+pub const OPERATIONS_KEPT: usize = 10;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Maintenance {
+    /// `None` for manual renewal.
+    pub schedule: Option<RenewalSchedule>,
+    pub lock: Option<Lock>,
+    /// Newest first.
+    pub operations: Vec<Operation>,
+    pub rotation: Option<Rotation>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RenewalSchedule {
+    /// The opt-in or the last success. A check is due one interval later.
+    pub since: Timestamp,
+    /// When a scheduled cycle last failed, and which failure in its round of retries that was.
+    pub failed: Option<(Timestamp, u8)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Lock {
+    /// The id of a cycle or a rotation.
+    pub holder: String,
+    /// Its holder failed, and may still be changing the cluster.
+    pub retained: bool,
+}
+
+closed_set! {
+    #[strum(serialize_all = "snake_case")]
+    pub enum RotationState {
+        Running,
+        Succeeded,
+        Failed,
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rotation {
+    pub id: String,
+    pub state: RotationState,
+    pub phase: String,
+    pub progress_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the cluster's lock is held by {0}; see `notafter maintenance show`")]
+    Locked(String),
+    #[error("the cluster is not locked")]
+    NotLocked,
+    #[error("the lock is held by {0}; give that id once you know that its work has stopped")]
+    OtherHolder(String),
+    #[error("cycle {0} is still running; it releases or retains the lock when it ends")]
+    StillRunning(String),
+}
+
+impl Maintenance {
+    pub fn mode(&self) -> RenewalMode {
+        if self.schedule.is_some() { RenewalMode::Automatic } else { RenewalMode::Manual }
+    }
+
+    pub fn set_mode(&mut self, mode: RenewalMode, now: Timestamp) {
+        if mode != self.mode() {
+            let opted_in = RenewalSchedule { since: now, failed: None };
+            self.schedule = (mode == RenewalMode::Automatic).then_some(opted_in);
+        }
+    }
+
+    pub fn active_operation(&self) -> Option<&Operation> {
+        self.operations.first().filter(|operation| operation.end.is_none())
+    }
+
+    pub fn is_lock_retained(&self) -> bool {
+        self.lock.as_ref().is_some_and(|lock| lock.retained)
+    }
+
+    pub fn due(&self, policy: &Policy) -> Option<Timestamp> {
+        Some(self.schedule.as_ref()?.since + policy.renewal_interval)
+    }
+
+    pub fn overdue(&self, policy: &Policy, now: Timestamp) -> Duration {
+        self.due(policy).map(|due| now.since(due)).unwrap_or_default()
+    }
+
+    /// When a scheduled cycle may next start. After its retries, a cluster waits a whole interval.
+    pub fn next_start(&self, policy: &Policy) -> Option<Timestamp> {
+        if !policy.scheduled_renewal || self.lock.is_some() {
+            return None;
+        }
+        match self.schedule.as_ref()?.failed {
+            Some((at, count)) if count <= MAX_RETRIES => Some(at + RETRY_AFTER),
+            Some((at, _)) => Some(at + policy.renewal_interval),
+            None => self.due(policy),
+        }
+    }
+
+    pub fn ensure_unlocked(&self) -> Result<(), Refusal> {
+        self.lock.as_ref().map_or(Ok(()), |lock| Err(Refusal::Locked(lock.holder.clone())))
+    }
+
+    pub fn accept(&mut self, request: Request, now: Timestamp) -> Result<(), Refusal> {
+        self.ensure_unlocked()?;
+        self.lock = Some(Lock { holder: request.id.clone(), retained: false });
+        self.operations.truncate(OPERATIONS_KEPT - 1);
+        self.operations.insert(0, Operation::accepted(request, now));
+        Ok(())
+    }
+
+    /// Accepts a scheduled cycle. One that was refused fails at once, so it never holds the lock.
+    pub fn begin_scheduled(
+        &mut self,
+        id: String,
+        refusal: Option<Obstacle>,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        self.accept(Request { id: id.clone(), scheduled: true, ..Request::default() }, now)?;
+        if let Some(refusal) = refusal {
+            self.advance(&id, refusal.into(), now);
+        }
+        Ok(())
+    }
+
+    /// Says whether anything changed: progress that is already recorded is ignored, so a write
+    /// whose outcome is unknown can be repeated.
+    pub fn advance(&mut self, id: &str, progress: Progress, now: Timestamp) -> bool {
+        let latest = self.operations.first_mut().filter(|operation| operation.request.id == id);
+        let Some(operation) = latest else { return false };
+        if !operation.record(progress, now) {
+            return false;
+        }
+        let Some(end) = &operation.end else { return true };
+        let retained = Lock { holder: id.to_owned(), retained: true };
+        self.lock = (end.reason == EndReason::Unconfirmed).then_some(retained);
+        match &mut self.schedule {
+            Some(schedule) if end.reason.is_success() => {
+                *schedule = RenewalSchedule { since: now, failed: None };
+            }
+            Some(schedule) if operation.request.scheduled => {
+                let before = schedule.failed.map_or(0, |(_, count)| count);
+                schedule.failed = Some((now, before % (MAX_RETRIES + 1) + 1));
+            }
+            _ => {}
+        }
+        true
+    }
+
+    /// The database has lost some of its history, so an agent may be at work on a step that is not
+    /// recorded. This ends a running operation with its lock retained.
+    pub fn interrupt(&mut self, now: Timestamp) {
+        let Some(id) = self.active_operation().map(|active| active.request.id.clone()) else {
+            return;
+        };
+        let detail = "the database lost part of its history, so an agent may still be at work";
+        self.advance(&id, Obstacle::new(EndReason::Unconfirmed, detail).into(), now);
+    }
+
+    /// An operation whose end alone was lost did end, so it must not count as interrupted.
+    fn restore_end(&mut self, remembered: &Self) {
+        let (Some(stored), Some(ended)) =
+            (self.operations.first_mut(), remembered.operations.first())
+        else {
+            return;
+        };
+        let is_confirmed = |operation: &Operation| {
+            operation.end.as_ref().is_some_and(|end| end.reason != EndReason::Unconfirmed)
+        };
+        if stored.request.id == ended.request.id && is_confirmed(ended) && !is_confirmed(stored) {
+            *stored = ended.clone();
+            self.lock.take_if(|lock| lock.holder == ended.request.id);
+        }
+    }
+
+    /// Puts back a lock, or its release, that a replica remembers and the database has lost.
+    pub fn restore_lock(&mut self, remembered: &Self, now: Timestamp) {
+        self.restore_end(remembered);
+        let Some(lost) = &remembered.lock else { return };
+        let held_by_it = |operation: &&Operation| operation.request.id == lost.holder;
+        let rotation = remembered.rotation.as_ref().filter(|rotation| rotation.id == lost.holder);
+        let is_known_to_have_ended = match rotation {
+            Some(_) => self.rotation.as_ref().is_some_and(|stored| {
+                stored.id == lost.holder && stored.state != RotationState::Running
+            }),
+            None => {
+                self.operations.iter().find(held_by_it).is_some_and(|stored| stored.end.is_some())
+            }
+        };
+        if is_known_to_have_ended {
+            return;
+        }
+        if self.lock.is_none() {
+            if rotation.is_some() {
+                self.rotation = rotation.cloned();
+            } else if let Some(operation) = remembered.operations.iter().find(held_by_it) {
+                self.operations.truncate(OPERATIONS_KEPT - 1);
+                self.operations.insert(0, operation.clone());
+            }
+            self.lock = Some(lost.clone());
+        }
+        self.interrupt(now);
+    }
+
+    pub fn release(&mut self, id: &str) -> Result<(), Refusal> {
+        let lock = self.lock.as_ref().ok_or(Refusal::NotLocked)?;
+        if lock.holder != id {
+            return Err(Refusal::OtherHolder(lock.holder.clone()));
+        }
+        if self.active_operation().is_some() {
+            return Err(Refusal::StillRunning(lock.holder.clone()));
+        }
+        // Its tooling died without saying so.
+        if let Some(rotation) = self.rotation.as_mut().filter(|rotation| rotation.id == id) {
+            rotation.state = RotationState::Failed;
+        }
+        self.lock = None;
+        Ok(())
+    }
+
+    /// Says whether anything changed. `new_id` is used if this starts a rotation.
+    pub fn report_rotation(
+        &mut self,
+        state: RotationState,
+        phase: Option<&str>,
+        new_id: &str,
+        now: Timestamp,
+    ) -> Result<bool, Refusal> {
+        let holder = self.lock.as_ref().map(|lock| lock.holder.as_str());
+        let current = self.rotation.as_ref().filter(|last| {
+            holder == Some(&last.id) || (last.state == state && state == RotationState::Succeeded)
+        });
+        let phase =
+            phase.or(current.map(|rotation| &*rotation.phase)).unwrap_or_default().to_owned();
+        let id = match current {
+            Some(current) if current.state == state && current.phase == phase => return Ok(false),
+            Some(current) if holder.is_none_or(|holder| holder == current.id) => current.id.clone(),
+            _ => self.ensure_unlocked().map(|()| new_id.to_owned())?,
+        };
+        let lock = Lock { holder: id.clone(), retained: state == RotationState::Failed };
+        self.lock = (state != RotationState::Succeeded).then_some(lock);
+        self.rotation = Some(Rotation { id, state, phase, progress_at: now });
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,101 @@
+//! Renewal: what a cycle needs to know of each control-plane node, and what it decides from that.
+
+use super::{Action, EndReason, Gate, Obstacle, OperationKind, Peer, Request, Step};
+use crate::{
+    credentials::{Credential, Report},
+    time::Timestamp,
+};
+
+/// A fresh look at a node that could be renewed.
+#[derive(Debug, Clone, Default)]
+pub struct Survey {
+    pub report: Report,
+    pub restart_owed: bool,
+}
+
+/// The steps of a renewal or a rescue, from a fresh survey of every control-plane node.
+pub fn plan(
+    surveyed: &[(Peer, Survey)],
+    request: &Request,
+    renew_before: Timestamp,
+) -> Result<Vec<Step>, Obstacle> {
+    check_size(surveyed, request.kind)?;
+    let (actions, gate): (&[Action], _) = match request.kind {
+        OperationKind::Renewal => (&[Action::RenewAndRestart], Gate::ControlPlaneHealthy),
+        OperationKind::Rescue => {
+            (&[Action::RenewOnly, Action::RestartEtcd, Action::RestartRest], Gate::Open)
+        }
+    };
+    let takes_every_node = request.force || request.kind == OperationKind::Rescue;
+    let mut steps = Vec::new();
+    for &action in actions {
+        for (peer, survey) in surveyed {
+            if takes_every_node || survey.is_due(renew_before) {
+                steps.push(Step::new(peer, gate, action));
+            }
+        }
+    }
+    Ok(steps)
+}
+
+/// The credentials that a renewal of this node replaces. An etcd that kubeadm does not run has
+/// its certificates from elsewhere.
+pub fn covered(report: &Report) -> impl Iterator<Item = (Credential, i64)> {
+    let has_foreign_etcd = report.has_foreign_etcd();
+    report
+        .certificates()
+        .filter(|(credential, _)| credential.is_renewable())
+        .filter(move |(credential, _)| !(has_foreign_etcd && credential.is_for_etcd()))
+        .map(|(credential, certificate)| (credential, certificate.not_after))
+}
+
+/// Refuses a control plane that this kind of operation could not renew.
+fn check_size(surveyed: &[(Peer, Survey)], kind: OperationKind) -> Result<(), Obstacle> {
+    let restarts_etcd = surveyed.iter().any(|(_, survey)| !survey.report.has_foreign_etcd());
+    match surveyed.len() {
+        0 => Err(Obstacle::new(EndReason::NoControlPlane, "it has no joined control-plane node")),
+        2 if restarts_etcd && kind != OperationKind::Rescue => Err(Obstacle::new(
+            EndReason::TwoControlPlaneNodes,
+            "it has exactly two control-plane nodes, so restarting either loses etcd's quorum; \
+             --rescue renews them, with a short outage",
+        )),
+        _ => Ok(()),
+    }
+}
+
+impl Survey {
+    fn is_due(&self, renew_before: Timestamp) -> bool {
+        let is_pending = |credential| {
+            self.report.finding(credential).is_some_and(|finding| finding.restart_pending)
+        };
+        // It has no file, and the API server makes a new one when it starts.
+        let loopback = self.report.finding(Credential::APISERVER_LOOPBACK);
+        let loopback = loopback.and_then(|finding| finding.state.certificate());
+        self.restart_owed
+            || loopback.is_some_and(|loopback| loopback.not_after <= renew_before.seconds())
+            || covered(&self.report).any(|(credential, not_after)| {
+                not_after <= renew_before.seconds() || is_pending(credential)
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        samples::{NOW, expiring_in, report_of},
+        time::DAY,
+    };
+
+    #[test]
+    fn a_node_is_due_only_for_what_a_renewal_would_put_right() {
+        let is_due = |credential, days| {
+            let report = report_of([expiring_in(credential, DAY * days)]);
+            Survey { report, restart_owed: false }.is_due(NOW + DAY * 30)
+        };
+        assert!(is_due(Credential::APISERVER_LOOPBACK, 29));
+        assert!(!is_due(Credential::APISERVER_LOOPBACK, 31));
+        assert!(!is_due(Credential::KUBELET_CLIENT, 1));
+        assert!(!is_due(Credential::APISERVER_SNI, 1));
+    }
+}

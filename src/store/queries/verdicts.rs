@@ -1,0 +1,154 @@
+//! Hands stored facts to `assess`. No SQL here judges anything.
+
+use std::collections::HashMap;
+
+use futures::TryStreamExt;
+use notafter_model::{
+    fleet::{Cluster, ClusterId, Node, labels::Selector, names::ClusterName},
+    health::{ControlPlane, ControllerFacts, Facts, OwnIdentities, Problem, assess, tally::Tally},
+    time::Timestamp,
+};
+use notafter_transport::clock;
+
+use super::{Queries, select};
+use crate::store::{
+    database::{Call, Pool},
+    error::Result,
+    results,
+    rows::{ClusterView, select_nodes, sql_time},
+    session::Session,
+    turns::Turn,
+};
+
+/// A caller that holds more problems than this keeps its turn, which bounds the memory of them all.
+const FEW_PROBLEMS: usize = 10_000;
+
+pub struct Findings {
+    pub clusters: Vec<ClusterView>,
+    /// In no order.
+    pub problems: Vec<Problem>,
+    /// When they were assessed.
+    pub now: Timestamp,
+    /// To be dropped with the problems.
+    pub turn: Option<Turn>,
+}
+
+impl Queries {
+    /// Every problem of one cluster or of all, and of their nodes, from the rows themselves.
+    pub async fn problems(
+        &self,
+        name: Option<&ClusterName>,
+        selector: &Selector,
+    ) -> Result<Findings> {
+        let turns =
+            if name.is_some() { &self.cluster_assessments } else { &self.fleet_assessments };
+        let turn = turns.take().await?;
+        let clusters = select(self.counted_clusters(name).await?, selector)?;
+        let now = clock::now();
+        let policy = &self.database.policy;
+        let mut problems = Vec::new();
+        for view in &clusters {
+            let facts = Facts::Cluster { cluster: &view.cluster, joined_nodes: view.joined_nodes };
+            problems.extend(assess(facts, policy, now).problems);
+        }
+        let mut control_planes: HashMap<_, _> = clusters
+            .iter()
+            .map(|view| (view.cluster.name.clone(), ControlPlane::default()))
+            .collect();
+        let visit = |cluster: &Cluster, node: Node| {
+            if let Some(control_plane) = control_planes.get_mut(&cluster.name) {
+                control_plane.add(&node, policy, now);
+            }
+            problems.extend(assess(Facts::Node(cluster, &node), policy, now).problems);
+        };
+        self.visit_nodes(clusters.iter().map(|view| &view.cluster).collect(), visit).await?;
+        for problem in &mut problems {
+            let name = problem.subject.cluster.as_ref();
+            if let Some(control_plane) = name.and_then(|name| control_planes.get(name)) {
+                control_plane.advise(problem);
+            }
+        }
+        Ok(Findings {
+            turn: (problems.len() > FEW_PROBLEMS).then_some(turn),
+            clusters,
+            problems,
+            now,
+        })
+    }
+
+    /// The tally that each cluster's owner stored, or where that no longer holds, one of its rows.
+    /// A cluster with no nodes may have none.
+    pub async fn tallies(
+        &self,
+        clusters: &[ClusterView],
+        now: Timestamp,
+    ) -> Result<HashMap<ClusterId, Tally>> {
+        let policy = &self.database.policy;
+        let ids: Vec<_> = clusters.iter().map(|view| view.cluster.lease.cluster).collect();
+        let stored = sqlx::query!(
+            r#"SELECT id, tally AS "tally!" FROM clusters
+               WHERE id = ANY($1) AND tally_until >= $2 AND tally_basis = concat_ws(' ', epoch, revision, $3::text)"#,
+            &ids,
+            sql_time(now),
+            results::policy_basis(policy)
+        );
+        let read = |mut session: Session| async move { Ok(stored.fetch_all(session.db()).await?) };
+        let mut tallies = HashMap::with_capacity(clusters.len());
+        for row in self.database.call(Call::Read, Pool::Reads, read).await? {
+            // One in a newer release's words is as good as none.
+            tallies.extend(serde_json::from_str(&row.tally).map(|tally| (row.id, tally)));
+        }
+
+        let clusters = clusters.iter().map(|view| &view.cluster);
+        let untallied =
+            clusters.filter(|cluster| !tallies.contains_key(&cluster.lease.cluster)).collect();
+        let visit = |cluster: &Cluster, node: Node| {
+            let tally = tallies.entry(cluster.lease.cluster).or_insert_with(|| Tally::new(now));
+            tally.add(cluster, &node, policy, now);
+        };
+        self.visit_nodes(untallied, visit).await?;
+        Ok(tallies)
+    }
+
+    pub async fn controller_problems(
+        &self,
+        identities: OwnIdentities,
+        now: Timestamp,
+    ) -> Result<Vec<Problem>> {
+        let read = |mut session: Session| async move {
+            let failure = sqlx::query_scalar!(
+                "SELECT cluster_discovery_failure FROM fleet WHERE cluster_discovery_failed_on = leader"
+            );
+            Ok(failure.fetch_optional(session.db()).await?.flatten())
+        };
+        let facts = ControllerFacts {
+            identities,
+            cluster_discovery_failure: self.database.call(Call::Read, Pool::Reads, read).await?,
+            write_failure: self.write_failure(),
+        };
+        Ok(assess(Facts::Controller(&facts), &self.database.policy, now).problems)
+    }
+
+    /// Holds one node at a time.
+    async fn visit_nodes(
+        &self,
+        clusters: Vec<&Cluster>,
+        mut visit: impl FnMut(&Cluster, Node),
+    ) -> Result<()> {
+        if clusters.is_empty() {
+            return Ok(());
+        }
+        let by_id: HashMap<_, _> =
+            clusters.into_iter().map(|cluster| (cluster.lease.cluster, cluster)).collect();
+        let ids: Vec<_> = by_id.keys().copied().collect();
+        let query = select_nodes!("WHERE n.cluster_id = ANY($1)", &ids);
+        let read = |mut session: Session| async move {
+            let mut rows = query.fetch(session.db());
+            while let Some(row) = rows.try_next().await? {
+                visit(by_id[&row.cluster_id], row.decode());
+            }
+            Ok(())
+        };
+        self.database.call(Call::Read, Pool::Reads, read).await
+    }
+}

@@ -1,0 +1,59 @@
+//! The manual, renewal and rescue on a cluster with real kubelets. `make test-cluster` runs this
+//! in `scripts/cluster/sandbox`. Its arguments are the nodes.
+//!
+//! The scenarios share one cluster and build on each other, so they run in order.
+
+#![allow(clippy::unwrap_used, reason = "a failure should stop the test")]
+
+mod audit_logs;
+mod drill;
+mod install;
+mod manual;
+mod nodes;
+mod renewal;
+mod traffic;
+
+use std::time::Instant;
+
+use self::{manual::Shell, nodes::Cluster, renewal::Management};
+
+fn main() {
+    let names: Vec<_> = std::env::args().skip(1).collect();
+    let cluster = &scenario("kubeadm makes the cluster", || Cluster::start(&names));
+    let shell = &Shell::new(cluster);
+
+    let port_forward =
+        scenario("the charts install as the manual says", || install::charts(cluster, shell));
+    scenario("the DaemonSet sees a replaced kubelet certificate", || {
+        install::replaced_kubelet_certificate(cluster, shell);
+    });
+    scenario("the DaemonSet reloads its identity", || install::reloaded_identity(cluster, shell));
+    scenario("the unit installs as the manual says", || install::systemd_agents(cluster, shell));
+    scenario("the drill gives its alerts", || drill::run(cluster, shell));
+    drop(port_forward);
+    // A run with one node must end within ten minutes.
+    if names.len() == 1 {
+        println!("audit logs: left out, since the cluster has one node");
+    } else {
+        scenario("a hosted API server's log outlives its crash and its pod", || {
+            audit_logs::a_crash_leaves_its_log(cluster, shell);
+        });
+        scenario("an upgrade and a lost pod leave kas-config as it is", || {
+            audit_logs::an_upgrade_rolls_nothing(cluster, shell);
+        });
+    }
+
+    let controller = &Management::take_over(cluster, shell);
+    scenario("a renewal replaces every certificate in use", || renewal::renew(cluster, controller));
+    scenario("a control plane that expired and rebooted is rescued", || {
+        renewal::rescue(cluster, controller);
+    });
+}
+
+fn scenario<T>(name: &str, run: impl FnOnce() -> T) -> T {
+    println!("{name} ...");
+    let began = Instant::now();
+    let result = run();
+    println!("{name}: ok, in {} s", began.elapsed().as_secs());
+    result
+}
