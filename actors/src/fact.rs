@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use notafter_model::{
     fleet::{
         Discovery, Lease,
+        csr::listing::Approval,
         discovery::NodeView,
         kubeconfig::{Rejected, Source},
         labels::Labels,
         names::{ClusterName, SecretRef},
     },
-    ledger::Event,
+    ledger::{Event, csrs::ApprovalEnd},
     operations::{Obstacle, Progress},
 };
 
@@ -45,10 +46,24 @@ pub enum Fact {
         source: Source,
         rejection: Option<(Rejected, Event)>,
     },
+    /// The CSR may be approved only if this changes something.
+    CsrApprovalBegun {
+        lease: Lease,
+        approval: Approval,
+    },
+    CsrApprovalEnded {
+        lease: Lease,
+        uid: String,
+        end: ApprovalEnd,
+    },
     /// Accepts a scheduled operation if it is still due and there is room. With a refusal, it fails at once.
     RenewalDue {
         lease: Lease,
         refusal: Option<Obstacle>,
+    },
+    /// Accepts a CA extension for the nodes that the last one missed, if it may start now.
+    CatchUpDue {
+        lease: Lease,
     },
     OperationAdvanced {
         lease: Lease,

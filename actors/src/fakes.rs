@@ -7,13 +7,14 @@ use notafter_model::{
     credentials::{Failure, FailureKind, Note, Outcome},
     fleet::{
         Cluster, Lease, Node, NodeId, Policy, Revision,
-        csr::{Counts, ReadError},
+        csr::{self, Counts, ReadError},
         names::{ClusterName, NodeName},
         objects::{Outlook, Reading},
     },
     health::tally::Tally,
     operations::{
-        ControlPlaneHealth, Listing, Obstacle, Peer, Request, Step, StepStatus, renewal::Survey,
+        Consent, ControlPlaneHealth, EndReason, Listing, Member, Obstacle, Order, Peer,
+        RepairSurvey, Request, Step, StepStatus, renewal::Survey,
     },
     samples::{self, LEASE, report},
     time::Timestamp,
@@ -211,6 +212,10 @@ impl Store for World {
                 let id = format!("c{}", data.revision);
                 data.cluster.maintenance.begin_scheduled(id, refusal.clone(), now).is_ok()
             }
+            Fact::CatchUpDue { .. } => {
+                let request = Request { id: format!("c{}", data.revision), ..Request::catch_up() };
+                data.cluster.maintenance.accept(request, now).is_ok()
+            }
             Fact::OperationAdvanced { id, progress, .. } => {
                 data.cluster.maintenance.advance(id, progress.clone(), now)
             }
@@ -323,10 +328,10 @@ impl Inspector for World {
 
 #[async_trait]
 impl CsrReader for World {
-    async fn read(&self, _: &Cluster) -> Result<Counts, ReadError> {
+    async fn read(&self, _: &Cluster, _: &[Arc<Node>]) -> Result<csr::Reading, ReadError> {
         let mut data = self.data.lock();
         data.csr_reads += 1;
-        data.csrs.clone()
+        data.csrs.clone().map(|counts| csr::Reading { counts, ..Default::default() })
     }
 }
 
@@ -367,6 +372,25 @@ impl Agents for World {
         }))
     }
 
+    async fn survey_repair(
+        &self,
+        _: &ClusterName,
+        _: &Member,
+        consent: Consent,
+    ) -> Result<RepairSurvey, Obstacle> {
+        Err(Obstacle::new(EndReason::NotAllowed, consent.refusal()))
+    }
+
+    async fn supply(
+        &self,
+        _: &ClusterName,
+        _: &Peer,
+        _: &Order,
+        _: Vec<u8>,
+    ) -> Result<Vec<u8>, String> {
+        Err("no step of a renewal waits".into())
+    }
+
     async fn health(&self, _: &ClusterName, node: &Peer) -> Result<ControlPlaneHealth, Obstacle> {
         Ok(self.peer(node.0.as_str(), |machine| machine.health.clone()))
     }
@@ -375,9 +399,10 @@ impl Agents for World {
         &self,
         _: &ClusterName,
         step: &Step,
-        id: &str,
-        _: Timestamp,
+        order: &Order,
+        _: Vec<u8>,
     ) -> Result<StepStatus, String> {
+        let id = &order.id;
         let agent = self.peer(step.node.as_str(), |machine| machine.agent);
         if agent == Agent::Down {
             return Err("connection refused".into());

@@ -11,7 +11,10 @@ use notafter_model::{
         objects,
     },
     health::tally::Tally,
-    operations::{ControlPlaneHealth, Listing, Obstacle, Peer, Step, StepStatus, renewal::Survey},
+    operations::{
+        Consent, ControlPlaneHealth, Listing, Member, Obstacle, Order, Peer, RepairSurvey, Step,
+        StepStatus, renewal::Survey,
+    },
     time::Timestamp,
 };
 
@@ -91,8 +94,13 @@ pub trait Inspector: Send + Sync {
 
 #[async_trait]
 pub trait CsrReader: Send + Sync {
-    /// Counts from one complete list. Ends within its own deadline, and is safe to cancel.
-    async fn read(&self, cluster: &Cluster) -> Result<csr::Counts, csr::ReadError>;
+    /// Counts from one complete list, and approves for these nodes if the cluster asks for that.
+    /// Ends within its own deadline, and is safe to cancel.
+    async fn read(
+        &self,
+        cluster: &Cluster,
+        nodes: &[Arc<Node>],
+    ) -> Result<csr::Reading, csr::ReadError>;
 }
 
 #[async_trait]
@@ -144,18 +152,34 @@ pub trait ClusterJob: Send + Sync {
 pub trait Agents: Send + Sync {
     async fn survey(&self, cluster: &ClusterName, node: &Peer) -> Result<Survey, Obstacle>;
 
+    async fn survey_repair(
+        &self,
+        cluster: &ClusterName,
+        member: &Member,
+        consent: Consent,
+    ) -> Result<RepairSurvey, Obstacle>;
+
     async fn health(
         &self,
         cluster: &ClusterName,
         node: &Peer,
     ) -> Result<ControlPlaneHealth, Obstacle>;
 
-    /// Starts the operation unless the agent knows its id, and reports how it stands.
+    /// Starts the step unless the agent knows its id, and reports how it stands.
     async fn operate(
         &self,
         cluster: &ClusterName,
         step: &Step,
-        id: &str,
-        expires_at: Timestamp,
+        order: &Order,
+        parcel: Vec<u8>,
     ) -> Result<StepStatus, String>;
+
+    /// Gives the parcel for the request of a step that waits.
+    async fn supply(
+        &self,
+        cluster: &ClusterName,
+        supplier: &Peer,
+        order: &Order,
+        request: Vec<u8>,
+    ) -> Result<Vec<u8>, String>;
 }

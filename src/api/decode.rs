@@ -12,6 +12,7 @@ use notafter_model::{
         labels::{Labels, Selector},
         names::{Address, ClusterName, Namespace, NodeName},
         spec::{ClusterSpec, NodeSpec},
+        windows::Windows,
     },
     text,
 };
@@ -65,11 +66,17 @@ pub fn cluster(given: Option<pb::ClusterSpec>) -> Result<ClusterSpec, Status> {
     let tls_secrets = given.tls_secrets.map(namespaces).transpose()?;
     let labels = Labels::from_pairs(given.labels.iter().map(|(name, value)| (&**name, &**value)))
         .map_err(|why| Status::invalid_argument(why.to_string()))?;
+    if given.csr == Some(false) && given.csr_approval == Some(true) {
+        return Err(Status::invalid_argument("CSRs that are not watched can't be approved"));
+    }
+    let windows = given.windows.map(|windows| Windows::parse(&windows.weekly)).transpose();
     Ok(ClusterSpec {
         name: word(&given.name)?,
         kubeconfig_secret,
         renewal,
         csr: given.csr,
+        csr_approval: given.csr_approval,
+        windows: windows.map_err(|why| Status::invalid_argument(why.to_string()))?,
         certificates: given.certificates,
         tls_secrets,
         labels: Some(labels),

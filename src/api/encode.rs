@@ -25,11 +25,17 @@ pub fn cluster(view: &ClusterView) -> pb::Cluster {
     let objects = cluster.watched_objects();
     let labels = cluster.all_labels();
     let copied = labels.iter().filter(|label| !cluster.labels.iter().any(|own| own == *label));
+    let now = clock::now();
+    let next_window = cluster.windows.next_span(now).map(|span| span.start);
     pb::Cluster {
         name: cluster.name.to_string(),
         kubeconfig_secret: text(cluster.kubeconfig_secret.as_ref()),
         renewal: wire::encode_mode(cluster.maintenance.mode()),
         csr: cluster.csr_enabled,
+        csr_approval: cluster.csr_approval,
+        windows: cluster.windows.texts(),
+        next_window_at: next_window.filter(|opens| *opens > now).map(Timestamp::seconds),
+        window_open: next_window == Some(now),
         discovered: cluster.discovered,
         labels: labels.iter().map(|(name, value)| (name.into(), value.into())).collect(),
         copied_labels: copied.map(|(name, _)| name.into()).collect(),
@@ -168,10 +174,13 @@ pub fn cycle(cycle: &Operation) -> pb::Cycle {
             .map(|step| pb::CycleStep {
                 node: step.node.to_string(),
                 action: step.action.to_string(),
+                missed: step.is_missed(),
             })
             .collect(),
         steps_done: cycle.steps_done() as u32,
         skipped: cycle.skipped(),
+        kind: cycle.request.kind.to_string(),
+        advice: cycle.advice(),
     }
 }
 
@@ -180,8 +189,8 @@ pub fn maintenance(cluster: &Cluster, policy: &Policy) -> pb::Maintenance {
     pb::Maintenance {
         cluster: cluster.name.to_string(),
         renewal: wire::encode_mode(maintenance.mode()),
-        due_at: maintenance
-            .due(policy)
+        due_at: cluster
+            .renewal_due(policy)
             .filter(|_| policy.scheduled_renewal)
             .map(Timestamp::seconds),
         lock_holder: text(maintenance.lock.as_ref().map(|lock| &lock.holder)),

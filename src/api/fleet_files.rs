@@ -113,11 +113,14 @@ fn encode_cluster(cluster: &Cluster) -> pb::ClusterSpec {
     let secret = cluster.kubeconfig_secret.as_ref().filter(|_| !cluster.discovered);
     let renewal = Some(cluster.maintenance.mode()).filter(|mode| *mode != RenewalMode::Manual);
     let names: Vec<_> = cluster.tls_secrets.iter().map(ToString::to_string).collect();
+    let weekly = cluster.windows.texts();
     pb::ClusterSpec {
         name: cluster.name.to_string(),
         kubeconfig_secret: secret.map(ToString::to_string),
         renewal: renewal.map_or(0, wire::encode_mode),
         csr: (!cluster.csr_enabled).then_some(false),
+        csr_approval: cluster.csr_approval.then_some(true),
+        windows: (!weekly.is_empty()).then_some(pb::Windows { weekly }),
         certificates: (!cluster.objects_enabled).then_some(false),
         tls_secrets: (!names.is_empty()).then_some(pb::Namespaces { names }),
         labels: cluster.labels.iter().map(|(name, value)| (name.into(), value.into())).collect(),

@@ -1,11 +1,13 @@
 //! The fleet's gRPC API. It reads and writes the database, so every replica serves all of it.
 
+mod csrs;
 pub mod decode;
 mod encode;
 mod fleet_files;
 mod identities;
 mod ledger_names;
 pub mod manual_work;
+mod operations;
 mod permissions;
 mod silences;
 mod streams;
@@ -15,14 +17,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use futures::stream::BoxStream;
-use notafter_actors::{operation, ports::StoreError};
+use notafter_actors::ports::StoreError;
 use notafter_model::{
     self,
     fleet::{
         Policy,
         names::{ClusterName, NodeName},
     },
-    operations::{self, OperationKind},
+    operations::OperationKind,
 };
 use notafter_proto::{
     self as pb,
@@ -34,6 +36,7 @@ use tonic::{Request, Response, Status, Streaming, service::Routes};
 
 use crate::{
     agents::Agents,
+    kubernetes::tenant::Tenants,
     store::{self, Store},
 };
 
@@ -41,6 +44,7 @@ use crate::{
 pub struct Api {
     store: Store,
     agents: Arc<Agents>,
+    tenants: Arc<Tenants>,
     policy: Policy,
     /// A whole fleet is held in memory while it is applied.
     applying: Arc<Semaphore>,
@@ -51,8 +55,14 @@ type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
 const MAX_APPLIES: usize = 2;
 
-pub async fn router(store: Store, agents: Arc<Agents>, policy: Policy) -> anyhow::Result<Router> {
-    let api = Api { store, agents, policy, applying: Arc::new(Semaphore::new(MAX_APPLIES)) };
+pub async fn router(
+    store: Store,
+    agents: Arc<Agents>,
+    tenants: Arc<Tenants>,
+    policy: Policy,
+) -> anyhow::Result<Router> {
+    let applying = Arc::new(Semaphore::new(MAX_APPLIES));
+    let api = Api { store, agents, tenants, policy, applying };
     rpc::router::<FleetServer<Api>>(Routes::new(FleetServer::new(api)), permissions::authorize)
         .await
 }
@@ -146,6 +156,13 @@ impl Fleet for Api {
         let mut clusters = self.store.queries.counted_clusters(None).await?;
         clusters.retain(|view| selector.matches(&view.cluster.all_labels()));
         Ok(Self::stream_clusters(clusters))
+    }
+
+    async fn review_csrs(
+        &self,
+        request: Request<pb::ReviewCsrsRequest>,
+    ) -> Reply<pb::ReviewCsrsResponse> {
+        self.preview_csrs(&request.get_ref().cluster).await.map(Response::new)
     }
 
     async fn add_node(&self, request: Request<pb::AddNodeRequest>) -> Reply<pb::Node> {
@@ -330,20 +347,14 @@ impl Fleet for Api {
 
     async fn renew(&self, request: Request<pb::RenewRequest>) -> Reply<pb::Cycle> {
         let (actor, pb::RenewRequest { cluster, force, rescue }) = open(request);
-        let cluster = self.store.queries.cluster(&decode::word(&cluster)?).await?;
-        cluster.maintenance.ensure_unlocked().map_err(store::Error::from)?;
-        let nodes = self.store.queries.control_plane(cluster.lease.cluster).await?;
-        let kind = if rescue { OperationKind::Rescue } else { OperationKind::Renewal };
-        let request = operations::Request { kind, force, ..Default::default() };
-        // Only to refuse before any lock is taken. The cluster's owner makes the plan that counts.
-        let plan =
-            operation::plan(&*self.agents, &cluster.name, &nodes, &request, clock::now()).await;
-        plan.map_err(|why| {
-            Status::failed_precondition(format!("{} can't be renewed: {why}", cluster.name))
-        })?;
-        let locked = self.store.operations.accept(&actor, &cluster.name, request).await?;
-        let accepted = locked.maintenance.operations.first();
-        Ok(Response::new(accepted.map(encode::cycle).unwrap_or_default()))
+        let kind = if rescue { OperationKind::Rescue } else { OperationKind::Renewal }.to_string();
+        let request = pb::OperateRequest { cluster, kind, force, ..Default::default() };
+        self.start_operation(&actor, request).await.map(Response::new)
+    }
+
+    async fn operate(&self, request: Request<pb::OperateRequest>) -> Reply<pb::Cycle> {
+        let (actor, request) = open(request);
+        self.start_operation(&actor, request).await.map(Response::new)
     }
 
     async fn get_maintenance(

@@ -13,6 +13,7 @@ enum Method {
     RemoveCluster,
     GetCluster,
     ListClusters,
+    ReviewCsrs,
     AddNode,
     SetNode,
     RenameNode,
@@ -35,6 +36,7 @@ enum Method {
     RemoveSilence,
     ListSilences,
     Renew,
+    Operate,
     GetMaintenance,
     ReleaseLock,
     ReportRotation,
@@ -67,6 +69,7 @@ impl Method {
             Self::AddCluster
             | Self::SetCluster
             | Self::RemoveCluster
+            | Self::ReviewCsrs
             | Self::AddNode
             | Self::SetNode
             | Self::RenameNode
@@ -82,6 +85,7 @@ impl Method {
             | Self::AddSilence
             | Self::RemoveSilence
             | Self::Renew
+            | Self::Operate
             | Self::ReleaseLock
             | Self::ReportRotation
             | Self::RecordAudit => Access::Change,

@@ -67,14 +67,17 @@ fn cluster_lines(cluster: pb::ClusterSpec) -> String {
         kubeconfig_secret,
         renewal,
         csr,
+        csr_approval,
         certificates,
         tls_secrets,
         labels,
+        windows,
     } = cluster;
     let settings = [
         ("kubeconfigSecret", json!(kubeconfig_secret)),
         ("renewal", json!(wire::decode_mode(renewal))),
-        ("csr", json!(csr)),
+        ("windows", json!(windows.map(|windows| windows.weekly))),
+        ("csr", if csr_approval == Some(true) { json!("approve") } else { json!(csr) }),
         ("certificates", json!(certificates)),
         ("tlsSecrets", json!(tls_secrets.map(|namespaces| namespaces.names))),
         ("labels", json!((!labels.is_empty()).then(|| BTreeMap::from_iter(labels)))),

@@ -181,7 +181,7 @@ async fn start(
     tokio::spawn(api_listener.serve_fleet(
         tls.clone(),
         store.enrolments.trust().revocations.clone(),
-        api::router(store.clone(), agents, policy).await?,
+        api::router(store.clone(), agents, tenants.clone(), policy).await?,
         enrolment::router(&store, tls.clone(), tenants, &settings.enrolment),
         links.host(),
     ));

@@ -5,7 +5,7 @@ mod cluster_labels;
 pub mod clusters;
 mod connection;
 mod control_plane;
-mod csrs;
+pub mod csrs;
 pub mod nodes;
 mod objects;
 mod pages;

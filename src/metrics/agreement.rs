@@ -4,6 +4,7 @@
 mod cases;
 mod direct;
 mod objects;
+mod settings;
 mod silences;
 
 use std::{collections::HashSet, process::Command, sync::Arc};
@@ -35,7 +36,7 @@ struct Case {
 }
 
 fn cases() -> impl Iterator<Item = &'static Case> {
-    cases::CASES.iter().chain(objects::CASES).chain(silences::CASES)
+    cases::CASES.iter().chain(objects::CASES).chain(settings::CASES).chain(silences::CASES)
 }
 
 struct World {

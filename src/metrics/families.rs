@@ -35,6 +35,7 @@ const FAMILIES: &[(&str, Type, &str)] = &[
     ("certificate_unusable", Gauge, "Present while a certificate does not work with its key, its CA or the clock."),
     ("certificate_rotation_off", Gauge, "Present while a kubelet certificate that does not rotate is a problem."),
     ("certificate_lifetime_seconds", Gauge, "From NotBefore to NotAfter, for a leaf that lives for less than a year."),
+    ("certificate_expires_before_window", Gauge, "Present while a certificate will expire before a window lets its scheduled renewal start."),
     ("node_role_wrong", Gauge, "Present while a node runs more than its registered role says."),
     ("joined_nodes", Gauge, "Nodes of the cluster that are inspected."),
     ("cluster_labels", Gauge, "Present for a cluster that has labels, each as label_NAME."),

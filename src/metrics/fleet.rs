@@ -24,6 +24,7 @@ use super::{
     output::Output,
     routing,
     summary::{MAX_LISTED_NODES, Summary},
+    windows,
 };
 
 /// Which nodes get series of their own.
@@ -72,6 +73,7 @@ impl Scrape {
         self.objects(&mut out)?;
         self.kubeconfigs(&mut out)?;
         self.maintenance(&mut out)?;
+        windows::render(&mut out, &self.snapshot, &self.policy, self.now)?;
         self.controller(&mut out);
         out.finish()
     }
@@ -215,18 +217,18 @@ impl Scrape {
     fn maintenance(&self, out: &mut Output) -> io::Result<()> {
         self.per_cluster(out, "renewal_state", "state", |cluster| {
             let latest =
-                cluster.maintenance.operations.first().map(|operation| operation.state().as_str());
+                cluster.maintenance.telling_cycle().map(|operation| operation.state().as_str());
             one_hot(OperationState::ALL.iter().map(|state| state.as_str()), latest)
         })?;
         self.per_cluster(out, "renewal_overdue_seconds", "", |cluster| {
-            one(Some(cluster.maintenance.overdue(&self.policy, self.now).as_secs() as i64))
+            one(Some(cluster.renewal_lateness(&self.policy, self.now).as_secs() as i64))
         })?;
         self.per_cluster(out, "renewal_active_seconds", "", |cluster| {
             one(Some(
                 cluster
                     .maintenance
-                    .active_operation()
-                    .map_or(0, |operation| self.age(operation.accepted_at)),
+                    .running_cycle()
+                    .map_or(0, |operation| self.age(operation.stalled_since())),
             ))
         })?;
         self.per_cluster(out, "renewal_mutation_lock_retained", "", |cluster| {

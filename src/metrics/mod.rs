@@ -9,6 +9,7 @@ mod output;
 mod process;
 mod routing;
 mod summary;
+mod windows;
 
 #[cfg(test)]
 mod agreement;

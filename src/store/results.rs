@@ -2,6 +2,7 @@
 
 mod batch;
 mod copied_labels;
+mod csr_approvals;
 mod facts;
 mod pull;
 mod recovery;

@@ -1,4 +1,4 @@
-//! Counts a cluster's CSRs every minute.
+//! Counts a cluster's CSRs every minute, and has those approved that may be.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use futures::FutureExt;
 use notafter_model::{
     fleet::{
         Cluster, Lease, Revision,
-        csr::{self, Counts, POLL_INTERVAL, ReadError},
+        csr::{self, POLL_INTERVAL, ReadError, Reading},
     },
     time::Timestamp,
 };
@@ -23,7 +23,7 @@ pub struct CsrPoll {
 }
 
 pub struct Read {
-    counts: Result<Counts, ReadError>,
+    reading: Result<Reading, ReadError>,
     served: Revision,
 }
 
@@ -58,9 +58,9 @@ impl CsrPoll {
         None
     }
 
-    pub fn record(&mut self, shared: &Shared, lease: Lease, Read { counts, served }: Read) {
+    pub fn record(&mut self, shared: &Shared, lease: Lease, Read { reading, served }: Read) {
         self.reading = None;
-        if let Some(next) = self.state.after(counts, served, fastrand::bool(), shared.now()) {
+        if let Some(next) = self.state.after(reading, served, fastrand::bool(), shared.now()) {
             self.state = next.clone();
             shared.outbox.put(Write::Csr(lease, next));
         }
@@ -74,14 +74,17 @@ async fn read(shared: Arc<Shared>, cluster: Arc<Cluster>) -> Box<Read> {
     if matches!(cluster.csr.error, Some(ReadError::Failed(_))) {
         shared.csr_reads.queue().retried();
     }
-    let call = || shared.ports.csrs.read(&cluster);
-    let counts = shared
+    let call = || async {
+        let nodes = cluster.csr_approval.then(|| shared.registry.nodes(cluster.lease));
+        shared.ports.csrs.read(&cluster, &nodes.unwrap_or_default()).await
+    };
+    let reading = shared
         .csr_reads
         .run(cluster.lease.cluster, Urgency::Routine, call)
         .instrument(span.clone())
         .await;
-    if let (Err(error @ ReadError::Failed(_)), None) = (&counts, &cluster.csr.error) {
+    if let (Err(error @ ReadError::Failed(_)), None) = (&reading, &cluster.csr.error) {
         span.in_scope(|| tracing::warn!(%error, "cannot read the CSRs"));
     }
-    Box::new(Read { counts, served: cluster.csr_requested })
+    Box::new(Read { reading, served: cluster.csr_requested })
 }

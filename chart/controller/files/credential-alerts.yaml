@@ -278,6 +278,14 @@ groups:
           ) == 1
 
       - record: nvke:problem
+        labels: {problem: CertificateExpiresBeforeWindow}
+        expr: |
+          max by (job, namespace, tenant_cluster, node, credential) (
+            last_over_time(nvke_controller_certificate_expires_before_window[4m10s])
+            unless on (job, namespace, instance, pod, tenant_cluster) nvke:replica_outdated
+          ) == 1
+
+      - record: nvke:problem
         labels: {problem: SummaryFull}
         expr: |
           max by (job, namespace, tenant_cluster) (
@@ -630,6 +638,18 @@ groups:
           runbook: docs/runbook.md#nvkecertificateunusable
           runbook_url: https://example.com/notafter/runbook.md#nvkecertificateunusable
 
+      - alert: NVKECertificateExpiresBeforeWindow
+        expr: max without (problem) (nvke:problem_to_raise{problem="CertificateExpiresBeforeWindow"})
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.credential }} on {{ $labels.tenant_cluster }}/{{ $labels.node }} will expire before the next maintenance window'
+          description: 'The cluster is renewed on a schedule, and no window opens in time for this certificate.'
+          response: 'Renew it now, as `notafter status {{ $labels.tenant_cluster }}` says, or add a window.'
+          runbook: docs/runbook.md#nvkecertificateexpiresbeforewindow
+          runbook_url: https://example.com/notafter/runbook.md#nvkecertificateexpiresbeforewindow
+
       - alert: NVKENodeRoleWrong
         expr: max without (problem) (nvke:problem_to_raise{problem="NodeRoleWrong"})
         for: 15m
@@ -722,7 +742,7 @@ groups:
         annotations:
           summary: 'A kubelet-serving CSR in {{ $labels.tenant_cluster }} has been pending for {{ $value | humanizeDuration }}'
           description: 'A kubelet has waited over 15 minutes for a serving certificate. Without one, logs, exec and metrics fail on its node.'
-          response: 'Check the cluster''s CSR approver and signer.'
+          response: '`notafter status {{ $labels.tenant_cluster }}` says why. If the cluster has no approver, `notafter cluster set {{ $labels.tenant_cluster }} --csr approve` turns ours on.'
           runbook: docs/runbook.md#nvkekubeletservingcsrstale
           runbook_url: https://example.com/notafter/runbook.md#nvkekubeletservingcsrstale
 

@@ -8,6 +8,7 @@ pub mod labels;
 pub mod objects;
 pub mod silence;
 pub mod spec;
+pub mod windows;
 
 use std::sync::Arc;
 
@@ -50,6 +51,10 @@ pub struct Cluster {
     pub copied_labels: labels::Labels,
     pub silences: silence::Silences,
     pub csr_enabled: bool,
+    /// Only ever with `csr_enabled`.
+    pub csr_approval: bool,
+    /// The ledger has it as started, and lacks its outcome.
+    pub open_csr_approval: Option<Arc<csr::listing::Approval>>,
     /// The CSRs and the objects are each due at once while this is ahead of their `served`.
     pub csr_requested: Revision,
     pub csr: csr::State,
@@ -60,6 +65,8 @@ pub struct Cluster {
     pub rejections: kubeconfig::Rejections,
     pub discovery: Discovery,
     pub maintenance: Maintenance,
+    pub windows: windows::Windows,
+    pub windows_changed_at: Option<Timestamp>,
     /// W3C trace context of the change that last asked for a CSR read.
     pub traceparent: Option<Box<str>>,
 }

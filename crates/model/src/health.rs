@@ -14,6 +14,7 @@ mod node;
 mod objects;
 mod remedy;
 pub mod tally;
+mod windows;
 mod wording;
 
 #[cfg(test)]
@@ -77,7 +78,11 @@ pub fn assess(facts: Facts<'_>, policy: &Policy, now: Timestamp) -> Verdict {
     let mut assessment = Assessment::new(policy, now);
     match facts {
         Facts::Report(report) => assessment.report(report, true),
-        Facts::Node(_, node) => assessment.node(node),
+        Facts::Node(cluster, node) => {
+            assessment.node(node);
+            assessment.missed_extension(cluster, node);
+            assessment.windows(cluster, node);
+        }
         Facts::Cluster { cluster, joined_nodes } => assessment.cluster(cluster, joined_nodes),
         Facts::Controller(controller) => assessment.controller(controller),
     }
@@ -150,7 +155,7 @@ impl<'a> Assessment<'a> {
             let is_locked =
                 matches!(facts, Facts::Node(cluster, _) if cluster.maintenance.lock.is_some());
             for (severity, fault, remedy) in self.found {
-                let must_wait = is_locked && remedy == Remedy::RenewControlPlane;
+                let must_wait = is_locked && remedy.needs_the_lock();
                 let remedy = if must_wait { Remedy::AwaitLock } else { remedy };
                 let silence = silence.clone().filter(|_| severity != Severity::Note);
                 let subject = subject.clone();

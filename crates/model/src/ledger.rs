@@ -1,6 +1,7 @@
 //! The credential ledger's events. `store::ledger` writes them; docs/ledger.md gives the format.
 
 pub mod credentials;
+pub mod csrs;
 pub mod operations;
 
 use serde_json::Value;
@@ -27,10 +28,15 @@ closed_set! {
         RenewalPlanned,
         RenewalStep,
         RenewalEnded,
+        RepairAccepted,
+        RepairPlanned,
+        RepairStep,
+        RepairEnded,
         RotationReported,
         LockReleased,
         KubeconfigRejected,
         KubeconfigPublished,
+        CsrApproval,
         ManualWork,
         HistoryChanged,
         NodesChurning,
@@ -70,6 +76,9 @@ closed_set! {
         JoinToken,
         ServiceAccount,
         Moved,
+        KubeletServing,
+        NotApproved,
+        Unconfirmed,
     }
 }
 

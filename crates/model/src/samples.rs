@@ -100,6 +100,8 @@ pub fn cluster() -> Cluster {
         copied_labels: Default::default(),
         silences: Default::default(),
         csr_enabled: true,
+        csr_approval: false,
+        open_csr_approval: None,
         csr_requested: 1,
         csr: Default::default(),
         objects_enabled: true,
@@ -108,6 +110,8 @@ pub fn cluster() -> Cluster {
         rejections: Default::default(),
         discovery: Default::default(),
         maintenance: Default::default(),
+        windows: Default::default(),
+        windows_changed_at: None,
         traceparent: None,
     }
 }

@@ -8,8 +8,10 @@ use notafter_model::{
     credentials::Role,
     fleet::{
         RenewalMode,
+        csr::mode::Mode,
         labels::Labels,
         names::{Address, ClusterName, Namespace, NodeName, SecretRef},
+        windows::Windows,
     },
 };
 use notafter_proto as pb;
@@ -39,7 +41,8 @@ pub struct Cluster {
     pub name: ClusterName,
     pub kubeconfig_secret: Option<SecretRef>,
     pub renewal: Option<RenewalMode>,
-    pub csr: Option<bool>,
+    pub windows: Option<Windows>,
+    pub csr: Option<Mode>,
     pub certificates: Option<bool>,
     pub tls_secrets: Option<Vec<Namespace>>,
     pub labels: Option<Labels>,
@@ -66,7 +69,12 @@ impl Cluster {
             name: self.name.to_string(),
             kubeconfig_secret: self.kubeconfig_secret.as_ref().map(ToString::to_string),
             renewal: self.renewal.map_or(0, wire::encode_mode),
-            csr: self.csr,
+            csr: self.csr.map(Mode::is_watched),
+            // Given even if the file leaves them out, since the controller would keep what it has.
+            csr_approval: Some(self.csr.is_some_and(Mode::is_approving)),
+            windows: Some(pb::Windows {
+                weekly: self.windows.as_ref().map(Windows::texts).unwrap_or_default(),
+            }),
             certificates: self.certificates,
             tls_secrets: self.tls_secrets.as_ref().map(|names| pb::Namespaces {
                 names: names.iter().map(ToString::to_string).collect(),

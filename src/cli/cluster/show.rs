@@ -45,6 +45,7 @@ pub fn text(shown: &pb::GetClusterResponse) -> String {
         ("Certificates inside", certificates(&cluster)),
         ("TLS Secrets in", or_dash(&cluster.tls_secrets.join(", "))),
         ("Renewal", or_all(notafter_transport::wire::decode_mode(cluster.renewal))),
+        ("Windows", windows(&cluster)),
         ("Next check due", moment(upkeep.due_at)),
         ("Last cycle", last_cycle.unwrap_or_else(|| "none".into())),
         ("Lock", lock),
@@ -66,6 +67,16 @@ fn nodes(shown: &pb::GetClusterResponse, cluster: &pb::Cluster) -> String {
         0 => "none".into(),
         all if all == fine => format!("{all}: {parts}"),
         all => format!("{all}: {parts}; see `notafter status {}`", cluster.name),
+    }
+}
+
+fn windows(cluster: &pb::Cluster) -> String {
+    let weekly = cluster.windows.join("; ");
+    match cluster.next_window_at {
+        _ if cluster.windows.is_empty() => "none, so scheduled work starts at any time".into(),
+        _ if cluster.window_open => format!("{weekly}; open now"),
+        Some(opens) => format!("{weekly}; opens {}", moment(Some(opens))),
+        None => format!("{weekly}; this replica can't read them, so they never open"),
     }
 }
 

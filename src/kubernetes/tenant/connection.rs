@@ -31,6 +31,8 @@ pub struct Connection {
     /// Those of the kubeconfig's parts that have a date.
     pub credentials: Vec<(ObjectKind, Condition)>,
     pub trust: Arc<Trust>,
+    /// Of the kubeconfig's server.
+    pub host: String,
 }
 
 impl Connection {
@@ -60,6 +62,7 @@ impl Connection {
         connector.set_read_timeout(Some(READ_TIMEOUT));
         connector.set_reset_reader_on_write(true);
 
+        let host = server.host().unwrap_or_default().to_owned();
         let mut config = Config::new(server);
         config.auth_info.token = token.map(Into::into);
         let service = ServiceBuilder::new()
@@ -73,7 +76,7 @@ impl Connection {
                     .pool_timer(TokioTimer::new())
                     .build(connector),
             );
-        Ok(Self { client: Client::new(service, "default"), credentials, trust })
+        Ok(Self { client: Client::new(service, "default"), credentials, trust, host })
     }
 }
 

@@ -1,28 +1,44 @@
-//! Counts a tenant's kubelet-serving CSRs, a page at a time.
+//! Lists a tenant's kubelet-serving CSRs a page at a time, and approves those that may be.
 
-use std::time::Duration;
+mod approver;
+mod calls;
+mod contents;
+mod surroundings;
+
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use kube::{Client, api::ListParams};
 use notafter_actors::ports::CsrReader;
 use notafter_model::{
     fleet::{
-        Cluster,
-        csr::{Counts, ReadError},
+        Cluster, Node,
+        csr::{
+            ReadError, Reading,
+            listing::{Decision, Listing},
+            request::{Request, Stage},
+            review::Review,
+        },
     },
     time::rfc3339,
 };
+use notafter_transport::clock;
 use serde::Deserialize;
 
-use super::{Tenants, pages};
+use self::approver::Approver;
+use super::{Tenants, connection::Connection, pages};
 use crate::kubernetes::management;
 
+const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+const SIGNER: &str = "kubernetes.io/kubelet-serving";
 /// A thousand pages take about a minute. An answer much later than this would be stale already.
 const DEADLINE: Duration = Duration::from_secs(240);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
+    name: String,
+    uid: String,
     creation_timestamp: Option<String>,
 }
 
@@ -30,7 +46,18 @@ struct Metadata {
 #[serde(default)]
 struct Csr {
     metadata: Metadata,
+    spec: Spec,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    request: Option<String>,
+    signer_name: String,
+    username: String,
+    groups: Option<Vec<String>>,
+    usages: Option<Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -45,38 +72,104 @@ struct Condition {
     r#type: String,
 }
 
+/// What a poll would do if approval were on.
+pub struct Preview {
+    pub decisions: Vec<Decision>,
+    pub review: Review,
+}
+
 #[async_trait]
 impl CsrReader for Tenants {
-    async fn read(&self, cluster: &Cluster) -> Result<Counts, ReadError> {
-        let read = async {
-            count(&self.connect(cluster).await?.client)
-                .await
-                .map_err(|error| ReadError::Failed(management::describe_untrusted(&error)))
-        };
-        let late = || ReadError::Failed(format!("the list did not end in {DEADLINE:?}"));
-        tokio::time::timeout(DEADLINE, read).await.unwrap_or_else(|_| Err(late()))
+    async fn read(&self, cluster: &Cluster, nodes: &[Arc<Node>]) -> Result<Reading, ReadError> {
+        in_time(async {
+            let (connection, mut listing) = self.list_csrs(cluster, cluster.csr_approval).await?;
+            let approver = Approver { cluster, connection: &connection, recorder: &self.recorder };
+            let settled = match &cluster.open_csr_approval {
+                Some(open) => approver.settle(open).await,
+                None => Ok(()),
+            };
+            let check_rights = cluster.csr_requested > cluster.csr.served
+                || !cluster.csr.review.missing_rights.is_empty();
+            let mut decisions = match settled {
+                _ if !cluster.csr_approval => Vec::new(),
+                Ok(()) => approver.decide(&mut listing, nodes, check_rights).await,
+                Err(hold) => listing.decide(Err(hold)),
+            };
+            approver.carry_out(&mut decisions).await;
+            Ok(listing.conclude(&decisions))
+        })
+        .await
     }
 }
 
-async fn count(client: &Client) -> kube::Result<Counts> {
-    let params = ListParams::default()
-        .fields("spec.signerName=kubernetes.io/kubelet-serving")
-        .limit(pages::LARGEST);
-    pages::fold(client, "/apis/certificates.k8s.io/v1/certificatesigningrequests", params, add)
+impl Tenants {
+    /// Approves nothing, so any replica may do it.
+    pub async fn preview_approval(
+        &self,
+        cluster: &Cluster,
+        nodes: &[Arc<Node>],
+    ) -> Result<Preview, ReadError> {
+        in_time(async {
+            let (connection, mut listing) = self.list_csrs(cluster, true).await?;
+            let approver = Approver { cluster, connection: &connection, recorder: &self.recorder };
+            let decisions = approver.decide(&mut listing, nodes, true).await;
+            Ok(Preview { review: listing.conclude(&decisions).review, decisions })
+        })
         .await
+    }
+
+    async fn list_csrs(
+        &self,
+        cluster: &Cluster,
+        is_approving: bool,
+    ) -> Result<(Connection, Listing), ReadError> {
+        let connection = self.connect(cluster).await?;
+        let failure = |error| ReadError::Failed(management::describe_untrusted(&error));
+        let listing = list(&connection.client, is_approving).await.map_err(failure)?;
+        Ok((connection, listing))
+    }
 }
 
-fn add(counts: &mut Counts, csr: Csr) {
-    let has =
-        |kind| csr.status.conditions.iter().flatten().any(|condition| condition.r#type == kind);
-    if has("Denied") {
-        counts.denied += 1;
-    } else if has("Failed") {
-        counts.failed += 1;
-    } else if csr.status.certificate.is_none_or(|issued| issued.is_empty()) {
-        counts.pending += 1;
-        let created = csr.metadata.creation_timestamp.as_deref().and_then(rfc3339::parse);
-        counts.oldest_pending = counts.oldest_pending.into_iter().chain(created).min();
+async fn in_time<T>(work: impl Future<Output = Result<T, ReadError>>) -> Result<T, ReadError> {
+    let late = || ReadError::Failed(format!("the list did not end in {DEADLINE:?}"));
+    tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(|_| Err(late()))
+}
+
+async fn list(client: &Client, is_approving: bool) -> kube::Result<Listing> {
+    let params =
+        ListParams::default().fields(&format!("spec.signerName={SIGNER}")).limit(pages::LARGEST);
+    let now = clock::now();
+    let add = |listing: &mut Listing, Csr { metadata, spec, status }| {
+        let request = Request {
+            name: metadata.name,
+            uid: metadata.uid,
+            created: metadata.creation_timestamp.as_deref().and_then(rfc3339::parse),
+            stage: status.stage(),
+            user: spec.username,
+            groups: spec.groups.unwrap_or_default(),
+            usages: spec.usages.unwrap_or_default(),
+        };
+        // An administrator's kubeconfig could approve for any signer, so don't rest on the selector.
+        let encoded = spec.request.filter(|_| spec.signer_name == SIGNER);
+        listing.add(request, is_approving.then_some(|| contents::read(&encoded?)), now);
+    };
+    pages::fold(client, CSRS, params, add).await
+}
+
+impl Status {
+    fn stage(&self) -> Stage {
+        let has = |kind| self.conditions.iter().flatten().any(|condition| condition.r#type == kind);
+        if has("Denied") {
+            Stage::Denied
+        } else if has("Failed") {
+            Stage::Failed
+        } else if self.certificate.as_ref().is_some_and(|issued| !issued.is_empty()) {
+            Stage::Issued
+        } else if has("Approved") {
+            Stage::Approved
+        } else {
+            Stage::Undecided
+        }
     }
 }
 
@@ -93,7 +186,7 @@ mod tests {
             let (status, body) = answers.next().unwrap();
             std::future::ready(http::Response::builder().status(status).body(body.to_string()))
         });
-        Ok(count(&Client::new(server, "")).await?.pending)
+        Ok(list(&Client::new(server, ""), false).await?.conclude(&[]).counts.pending)
     }
 
     fn page(pending: usize, token: &str) -> (u16, serde_json::Value) {

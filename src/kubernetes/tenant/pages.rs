@@ -27,7 +27,7 @@ struct Metadata {
 }
 
 /// Not by kube's own parser, which logs a body that it can't parse. That may hold a key.
-fn parse<T: DeserializeOwned>(body: &str) -> kube::Result<T> {
+pub fn parse<T: DeserializeOwned>(body: &str) -> kube::Result<T> {
     serde_json::from_str(body).map_err(kube::Error::SerdeError)
 }
 

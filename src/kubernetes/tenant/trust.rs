@@ -22,6 +22,7 @@ pub struct Trust {
     authorities: Certificates,
     verifier: Arc<dyn ServerCertVerifier>,
     served: Mutex<Option<Condition>>,
+    served_leaf: Mutex<Option<Vec<u8>>>,
 }
 
 impl Trust {
@@ -40,12 +41,18 @@ impl Trust {
             authorities: authorities.unwrap_or_default(),
             verifier,
             served: Mutex::default(),
+            served_leaf: Mutex::default(),
         })
     }
 
     /// By the latest handshake, even one that failed.
     pub fn served(&self) -> Option<Condition> {
         *self.served.lock()
+    }
+
+    /// In DER, from the latest handshake.
+    pub fn served_leaf(&self) -> Option<Vec<u8>> {
+        self.served_leaf.lock().clone()
     }
 }
 
@@ -89,6 +96,7 @@ impl ServerCertVerifier for Trust {
         };
         *self.served.lock() =
             Some(lifetimes::of_chain(intermediates.iter().filter(is_needed).chain([leaf])));
+        *self.served_leaf.lock() = Some(leaf.to_vec());
         verdict
     }
 

@@ -296,6 +296,12 @@ pub const CASES: &[Case] = &[
         alerts: &[],
     },
     Case {
+        name: "a node that a CA extension missed",
+        change: |world| world.misses_an_extension(),
+        problems: &[CaBehind],
+        alerts: &[],
+    },
+    Case {
         name: "an agent's identity",
         change: |world| world.nodes[0].agent_identity_expiry = Some(NOW + DAY * 13),
         problems: &[IdentityExpiring],
@@ -419,7 +425,7 @@ impl World {
         *self.finding() = samples::expiring_in(credential, left);
     }
 
-    fn holds_short(&mut self, credential: Credential, left: Duration, life: Duration) {
+    pub(super) fn holds_short(&mut self, credential: Credential, left: Duration, life: Duration) {
         self.holds(credential, left);
         self.finding().short_life = ShortLife::from_seconds(life.as_secs() as i64);
     }
@@ -451,13 +457,23 @@ impl World {
         self.nodes[0].observation.as_mut().unwrap().at = long_ago;
     }
 
-    fn csrs(&mut self) -> &mut csr::Snapshot {
+    pub(super) fn csrs(&mut self) -> &mut csr::Snapshot {
         self.cluster.csr.snapshot.as_mut().unwrap()
     }
 
     fn renews(&mut self, since: Timestamp) {
         let request = Request { id: "one".into(), ..Request::default() };
         self.cluster.maintenance.accept(request, since).unwrap();
+    }
+
+    fn misses_an_extension(&mut self) {
+        use notafter_model::operations::{Action, Gate, Step};
+        let peer = (self.nodes[0].name.clone(), self.nodes[0].address.clone());
+        let missed = Step::new(&peer, Gate::NodeAnswers, Action::InstallCas).missed();
+        let maintenance = &mut self.cluster.maintenance;
+        maintenance.accept(Request::catch_up(), NOW).unwrap();
+        maintenance.advance("", Progress::Planned(vec![missed]), NOW);
+        maintenance.advance("", Obstacle::new(EndReason::Extended, "").into(), NOW);
     }
 
     fn renewal_ends(&mut self, reason: EndReason) {

@@ -95,10 +95,17 @@ impl Change<'_> {
             cluster.labels = labels.clone();
         }
         cluster.objects_enabled = spec.certificates.unwrap_or(cluster.objects_enabled);
-        cluster.csr_enabled = spec.csr.unwrap_or(cluster.csr_enabled);
+        if let Some(windows) = spec.windows.as_ref().filter(|given| **given != before.windows) {
+            cluster.windows = windows.clone();
+            cluster.windows_changed_at = Some(self.now);
+        }
+        let wants_approval = spec.csr_approval.unwrap_or(cluster.csr_approval);
+        cluster.csr_enabled = spec.csr.unwrap_or(cluster.csr_enabled || wants_approval);
+        cluster.csr_approval = cluster.csr_enabled && wants_approval;
         cluster.maintenance.set_mode(spec.renewal.unwrap_or(before.maintenance.mode()), self.now);
         if cluster.kubeconfig_secret != before.kubeconfig_secret
             || cluster.csr_enabled != before.csr_enabled
+            || cluster.csr_approval != before.csr_approval
             || cluster.objects_enabled != before.objects_enabled
             || cluster.tls_secrets != before.tls_secrets
         {
@@ -113,6 +120,12 @@ impl Change<'_> {
                 "renewal": cluster.maintenance.mode(),
                 "csr": cluster.csr_enabled,
             });
+            if cluster.csr_approval || before.csr_approval {
+                details["csrApproval"] = cluster.csr_approval.into();
+            }
+            if !cluster.windows.is_empty() || !before.windows.is_empty() {
+                details["windows"] = cluster.windows.texts().into();
+            }
             if !cluster.objects_enabled {
                 details["certificates"] = false.into();
             }
@@ -193,6 +206,10 @@ impl Change<'_> {
                 "copied_labels": cluster.copied_labels,
                 "silences": cluster.silences,
                 "csr_enabled": cluster.csr_enabled,
+                "csr_approval": cluster.csr_approval,
+                "open_csr_approval": cluster.open_csr_approval,
+                "windows": cluster.windows.texts(),
+                "windows_changed_at": cluster.windows_changed_at.map(precise),
                 "csr_requested_revision": cluster.csr_requested,
                 "certificates_enabled": cluster.objects_enabled,
                 "tls_secrets": cluster.tls_secrets,
@@ -224,6 +241,8 @@ impl Change<'_> {
                  revision = given.revision, kubeconfig_secret = given.kubeconfig_secret,
                  discovered = given.discovered, discovery = given.discovery,
                  csr_enabled = given.csr_enabled, csr_requested_revision = given.csr_requested_revision,
+                 csr_approval = given.csr_approval, open_csr_approval = given.open_csr_approval,
+                 windows = given.windows, windows_changed_at = given.windows_changed_at,
                  traceparent = CASE WHEN given.csr_requested_revision = given.revision THEN $3 ELSE c.traceparent END,
                  nodes_removed_revision = CASE WHEN lost_nodes THEN given.revision ELSE c.nodes_removed_revision END,
                  labels = given.labels, copied_labels = given.copied_labels, silences = given.silences,

@@ -135,7 +135,7 @@ async fn operators_clusters(change: &mut Change<'_>) -> Result<Vec<String>> {
 }
 
 /// A file says all there is to say, so what it leaves out takes its default. Only a discovered
-/// cluster keeps its Secret.
+/// cluster keeps its Secret. Approval and windows stay unless given, since a 0.1.0 client knows of neither.
 fn with_defaults(spec: &ClusterSpec, cluster: &Cluster) -> ClusterSpec {
     let no_secret = (!cluster.discovered).then_some(None);
     ClusterSpec {
@@ -143,6 +143,8 @@ fn with_defaults(spec: &ClusterSpec, cluster: &Cluster) -> ClusterSpec {
         kubeconfig_secret: spec.kubeconfig_secret.clone().or(no_secret),
         renewal: spec.renewal.or(Some(RenewalMode::Manual)),
         csr: spec.csr.or(Some(true)),
+        csr_approval: spec.csr_approval,
+        windows: spec.windows.clone(),
         certificates: spec.certificates.or(Some(true)),
         tls_secrets: spec.tls_secrets.clone().or(Some(Vec::new())),
         labels: Some(spec.labels.clone().unwrap_or_default()),

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use futures::TryStreamExt;
 use notafter_model::{
-    fleet::{Cluster, ClusterId, Node, labels::Selector, names::ClusterName},
-    health::{ControlPlane, ControllerFacts, Facts, OwnIdentities, Problem, assess, tally::Tally},
+    fleet::{Cluster, Node, labels::Selector, names::ClusterName},
+    health::{ControlPlane, ControllerFacts, Facts, OwnIdentities, Problem, assess, tally::State},
     time::Timestamp,
 };
 use notafter_transport::clock;
@@ -14,8 +14,7 @@ use super::{Queries, select};
 use crate::store::{
     database::{Call, Pool},
     error::Result,
-    results,
-    rows::{ClusterView, select_nodes, sql_time},
+    rows::{ClusterView, select_nodes},
     session::Session,
     turns::Turn,
 };
@@ -76,38 +75,19 @@ impl Queries {
         })
     }
 
-    /// The tally that each cluster's owner stored, or where that no longer holds, one of its rows.
-    /// A cluster with no nodes may have none.
-    pub async fn tallies(
+    /// Each node of these clusters, with its state.
+    pub async fn visit_states(
         &self,
-        clusters: &[ClusterView],
+        clusters: Vec<&Cluster>,
         now: Timestamp,
-    ) -> Result<HashMap<ClusterId, Tally>> {
-        let policy = &self.database.policy;
-        let ids: Vec<_> = clusters.iter().map(|view| view.cluster.lease.cluster).collect();
-        let stored = sqlx::query!(
-            r#"SELECT id, tally AS "tally!" FROM clusters
-               WHERE id = ANY($1) AND tally_until >= $2 AND tally_basis = concat_ws(' ', epoch, revision, $3::text)"#,
-            &ids,
-            sql_time(now),
-            results::policy_basis(policy)
-        );
-        let read = |mut session: Session| async move { Ok(stored.fetch_all(session.db()).await?) };
-        let mut tallies = HashMap::with_capacity(clusters.len());
-        for row in self.database.call(Call::Read, Pool::Reads, read).await? {
-            // One in a newer release's words is as good as none.
-            tallies.extend(serde_json::from_str(&row.tally).map(|tally| (row.id, tally)));
-        }
-
-        let clusters = clusters.iter().map(|view| &view.cluster);
-        let untallied =
-            clusters.filter(|cluster| !tallies.contains_key(&cluster.lease.cluster)).collect();
-        let visit = |cluster: &Cluster, node: Node| {
-            let tally = tallies.entry(cluster.lease.cluster).or_insert_with(|| Tally::new(now));
-            tally.add(cluster, &node, policy, now);
+        mut visit: impl FnMut(&Cluster, Node, State),
+    ) -> Result<()> {
+        let _turn = self.cluster_assessments.take().await?;
+        let judge = |cluster: &Cluster, node: Node| {
+            let verdict = assess(Facts::Node(cluster, &node), &self.database.policy, now);
+            visit(cluster, node, State::of(&verdict));
         };
-        self.visit_nodes(untallied, visit).await?;
-        Ok(tallies)
+        self.visit_nodes(clusters, judge).await
     }
 
     pub async fn controller_problems(
@@ -127,6 +107,13 @@ impl Queries {
             write_failure: self.write_failure(),
         };
         Ok(assess(Facts::Controller(&facts), &self.database.policy, now).problems)
+    }
+
+    pub async fn joined_nodes(&self, cluster: &Cluster) -> Result<Vec<Node>> {
+        let mut nodes = Vec::new();
+        self.visit_nodes(vec![cluster], |_, node| nodes.extend(node.joined.then_some(node)))
+            .await?;
+        Ok(nodes)
     }
 
     /// Holds one node at a time.

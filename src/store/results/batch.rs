@@ -206,11 +206,12 @@ async fn update_snapshots(
         "UPDATE csr_snapshots s SET
              pending = u.pending, failed = u.failed, denied = u.denied, oldest_pending_at = u.oldest_pending_at,
              observed_at = u.observed_at, no_kubeconfig = u.no_kubeconfig, error = u.error, served_revision = u.served,
+             review = u.review, reviewed_at = u.observed_at,
              added_trigger = CASE WHEN u.observed_at IS NULL THEN s.added_trigger END
          FROM csr_snapshots before,
               unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::timestamptz[], $6::timestamptz[],
-                     $7::boolean[], $8::text[], $9::bigint[])
-                AS u (id, pending, failed, denied, oldest_pending_at, observed_at, no_kubeconfig, error, served)
+                     $7::boolean[], $8::text[], $9::bigint[], $10::text[])
+                AS u (id, pending, failed, denied, oldest_pending_at, observed_at, no_kubeconfig, error, served, review)
          WHERE s.cluster_id = u.id AND before.cluster_id = u.id
          RETURNING CASE WHEN u.observed_at IS NOT NULL THEN before.added_trigger END",
         &column(snapshots, |(id, _)| *id),
@@ -222,6 +223,7 @@ async fn update_snapshots(
         &column(snapshots, |(_, state)| state.error == Some(ReadError::NoKubeconfig)),
         column(snapshots, |(_, state)| state.error.as_ref().map(ToString::to_string)) as _,
         &column(snapshots, |(_, state)| state.served),
+        &column(snapshots, |(_, state)| serde_json::to_string(&state.review).unwrap_or_default()),
     );
     let triggers = triggers.fetch_all(session.db()).await?;
     effects

@@ -15,12 +15,12 @@ use notafter_model::{
     },
     latency::ChangeKind,
     ledger::EventKind,
-    operations::{Obstacle, Progress},
+    operations::{Consent, Obstacle, Progress, Request},
     time::Timestamp,
 };
 use serde_json::{Value, json};
 
-use super::copied_labels;
+use super::{copied_labels, csr_approvals};
 use crate::{
     metrics::change_latency,
     store::{
@@ -48,7 +48,10 @@ pub async fn record(database: &Database, fact: &Fact, max_scheduled: u32) -> Res
         Fact::Event { lease, .. } => (Author::Owner(*lease), Call::Ledger),
         Fact::NodeDiscoveryWent { lease, .. }
         | Fact::KubeconfigJudged { lease, .. }
+        | Fact::CsrApprovalBegun { lease, .. }
+        | Fact::CsrApprovalEnded { lease, .. }
         | Fact::RenewalDue { lease, .. }
+        | Fact::CatchUpDue { lease }
         | Fact::OperationAdvanced { lease, .. } => (Author::Owner(*lease), Call::Change),
     };
     let stored =
@@ -88,10 +91,17 @@ async fn store(change: &mut Change<'_>, fact: &Fact, max_scheduled: u32) -> Resu
                 change.save(&cluster);
             }
         }
+        Fact::CsrApprovalBegun { lease, approval } => {
+            csr_approvals::begin(change, *lease, approval).await?
+        }
+        Fact::CsrApprovalEnded { lease, uid, end } => {
+            csr_approvals::end(change, *lease, uid, *end).await?
+        }
         Fact::Event { event, .. } => change.entries.push(event.clone()),
         Fact::RenewalDue { lease, refusal } => {
             begin_scheduled(change, *lease, refusal.clone(), max_scheduled).await?
         }
+        Fact::CatchUpDue { lease } => begin_catch_up(change, *lease, max_scheduled).await?,
         Fact::OperationAdvanced { lease, id, progress } => {
             let accepted_at = advance(change, *lease, id, progress).await?;
             requested_operation = accepted_at.map(|accepted_at| (accepted_at, change.now));
@@ -229,6 +239,7 @@ async fn begin_scheduled(
     // So that two replicas can't both take the last place.
     change.lock_fleet().await?;
     if next_start.is_some_and(|start| start <= change.now)
+        && cluster.windows.is_open(change.now)
         && has_room(&mut change.session, max_scheduled).await?
     {
         change
@@ -240,7 +251,21 @@ async fn begin_scheduled(
     Ok(())
 }
 
-/// Gives when the operation was accepted, if this ended one that someone asked for.
+async fn begin_catch_up(change: &mut Change<'_>, lease: Lease, max_scheduled: u32) -> Result<()> {
+    let mut cluster = change.lock_owned(lease).await?;
+    let is_due = cluster.maintenance.next_catch_up().is_some_and(|start| start <= change.now);
+    change.lock_fleet().await?;
+    if is_due
+        && cluster.windows.is_open(change.now)
+        && has_room(&mut change.session, max_scheduled).await?
+    {
+        let request = Request { id: new_id(), ..Request::catch_up() };
+        change.maintain(&mut cluster, |maintenance, now| maintenance.accept(request, now)).await?;
+    }
+    Ok(())
+}
+
+/// Gives when the operation was accepted, if this ended a renewal that someone asked for.
 async fn advance(
     change: &mut Change<'_>,
     lease: Lease,
@@ -260,7 +285,8 @@ async fn advance(
         change.request_inspection(&cluster, Some(&step.node)).await?;
     }
     let has_ended = cluster.maintenance.active_operation().is_none();
-    Ok((has_ended && !before.request.scheduled).then_some(before.accepted_at))
+    let is_renewal = before.request.kind.consent() == Consent::Renewal;
+    Ok((has_ended && is_renewal && !before.request.scheduled).then_some(before.accepted_at))
 }
 
 async fn save_objects(

@@ -5,6 +5,7 @@ use notafter_model::{
         Cluster, ClusterId, Discovery, Lease,
         csr::{self, ReadError},
         objects::{self, Reading},
+        windows::Windows,
     },
     operations::{Lock, Maintenance, RenewalSchedule, Rotation, RotationState},
 };
@@ -34,6 +35,11 @@ pub struct ClusterRow {
     pub kubeconfig_secret: Option<String>,
     pub discovered: bool,
     pub csr_enabled: bool,
+    pub csr_approval: bool,
+    pub open_csr_approval: Option<serde_json::Value>,
+    pub csr_review: Option<String>,
+    pub windows: Vec<String>,
+    pub windows_changed_at: Option<OffsetDateTime>,
     pub csr_requested_revision: i64,
     pub traceparent: Option<String>,
     pub lock_holder: Option<String>,
@@ -89,6 +95,9 @@ macro_rules! select_clusters {
                       s.served_revision AS "served_revision!", c.tls_secrets AS "tls_secrets!",
                       c.kubeconfig_rejections AS "kubeconfig_rejections!", c.certificates_enabled AS "certificates_enabled!",
                       c.labels AS "labels!", c.copied_labels AS "copied_labels!", c.silences AS "silences!",
+                      c.csr_approval AS "csr_approval!", c.open_csr_approval,
+                      CASE WHEN s.reviewed_at = s.observed_at THEN s.review END AS csr_review,
+                      c.windows AS "windows!", c.windows_changed_at,
                       inside.served_revision AS "objects_served?", inside.attempted_at AS "objects_attempted_at?",
                       inside.known AS "objects_known?"
                FROM clusters c JOIN csr_snapshots s ON s.cluster_id = c.id
@@ -120,11 +129,20 @@ impl ClusterRow {
             copied_labels: serde_json::from_value(self.copied_labels).unwrap_or_default(),
             silences: serde_json::from_value(self.silences).unwrap_or_default(),
             csr_enabled: self.csr_enabled,
+            csr_approval: self.csr_approval,
+            open_csr_approval: self
+                .open_csr_approval
+                .and_then(|stored| serde_json::from_value(stored).ok()),
             csr_requested: self.csr_requested_revision,
             csr: csr::State {
                 snapshot: self
                     .observed_at
                     .map(|at| csr::Snapshot { counts, observed_at: stamp(at) }),
+                // Without it, a request that waits is still a problem, with no reason given.
+                review: self
+                    .csr_review
+                    .and_then(|stored| serde_json::from_str(&stored).ok())
+                    .unwrap_or_default(),
                 error: self
                     .no_kubeconfig
                     .then_some(ReadError::NoKubeconfig)
@@ -145,6 +163,8 @@ impl ClusterRow {
                 ..Discovery::default()
             }),
             maintenance,
+            windows: Windows::from_stored(self.windows),
+            windows_changed_at: self.windows_changed_at.map(stamp),
             traceparent: self.traceparent.map(Into::into),
         })
     }

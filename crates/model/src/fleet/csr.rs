@@ -1,7 +1,18 @@
 //! Snapshots of a cluster's kubelet-serving CSRs, and when one is worth a write.
 
+pub mod holders;
+pub mod listing;
+pub mod mode;
+pub mod name;
+pub mod request;
+pub mod review;
+
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
+use self::review::Review;
 use crate::{
     fleet::Revision,
     time::{MINUTE, Timestamp},
@@ -15,6 +26,13 @@ pub struct Counts {
     pub failed: u64,
     pub denied: u64,
     pub oldest_pending: Option<Timestamp>,
+}
+
+/// What one complete list came to.
+#[derive(Debug, Clone, Default)]
+pub struct Reading {
+    pub counts: Counts,
+    pub review: Review,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +53,8 @@ pub enum ReadError {
 pub struct State {
     /// From the last complete list.
     pub snapshot: Option<Snapshot>,
+    /// Of that list. It is empty if a 0.1.0 replica read it.
+    pub review: Review,
     /// Why the latest read failed, if it did.
     pub error: Option<ReadError>,
     /// The request that the latest read served.
@@ -46,16 +66,17 @@ impl State {
     /// is refreshed at the second poll after it was stored, or at the third if `late`.
     pub fn after(
         &self,
-        read: Result<Counts, ReadError>,
+        read: Result<Reading, ReadError>,
         served: Revision,
         late: bool,
         now: Timestamp,
     ) -> Option<Self> {
         let next = match read {
-            Ok(counts) => {
-                Self { snapshot: Some(Snapshot { counts, observed_at: now }), error: None, served }
+            Ok(Reading { counts, review }) => {
+                let snapshot = Some(Snapshot { counts, observed_at: now });
+                Self { snapshot, review, error: None, served }
             }
-            Err(error) => Self { snapshot: self.snapshot, error: Some(error), served },
+            Err(error) => Self { error: Some(error), served, ..self.clone() },
         };
         // Half a poll early, so that a slow read doesn't push the refresh to the next poll.
         let refresh_after = POLL_INTERVAL * (2 + u32::from(late)) - POLL_INTERVAL / 2;
@@ -67,6 +88,7 @@ impl State {
             }
             (old, new) => old != new,
         };
-        (changed || next.error != self.error || served > self.served).then_some(next)
+        let has_other_causes = next.error != self.error || next.review != self.review;
+        (changed || has_other_causes || served > self.served).then_some(next)
     }
 }

@@ -6,6 +6,7 @@ use super::{
     NodeId, RenewalMode,
     labels::Labels,
     names::{Address, ClusterName, Namespace, NodeName, SecretRef},
+    windows::Windows,
 };
 use crate::credentials::Role;
 
@@ -16,10 +17,13 @@ pub struct ClusterSpec {
     pub kubeconfig_secret: Option<Option<SecretRef>>,
     pub renewal: Option<RenewalMode>,
     pub csr: Option<bool>,
+    /// Turning it on turns `csr` on, and turning `csr` off turns it off.
+    pub csr_approval: Option<bool>,
     /// Whether the certificates inside it are watched.
     pub certificates: Option<bool>,
     pub tls_secrets: Option<Vec<Namespace>>,
     pub labels: Option<Labels>,
+    pub windows: Option<Windows>,
 }
 
 impl ClusterSpec {
@@ -30,9 +34,11 @@ impl ClusterSpec {
             kubeconfig_secret: None,
             renewal: None,
             csr: None,
+            csr_approval: None,
             certificates: None,
             tls_secrets: None,
             labels: None,
+            windows: None,
         }
     }
 }

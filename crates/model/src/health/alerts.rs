@@ -49,6 +49,7 @@ closed_set! {
         CertificateExpiryImminent,
         CertificateUnconfirmedNearExpiry,
         CertificateExpiring,
+        CertificateExpiresBeforeWindow,
         KubeletCertificateExpiring,
         CertificateInspectionUnavailable,
         CertificateMissingOrInvalid,
@@ -110,6 +111,7 @@ impl Rule {
             CertificateUnusable => (warning, 15, Some("credential")),
             CertificateRestartPending => (warning, 60, Some("credential")),
             NodeRoleWrong => (warning, 15, None),
+            CertificateExpiresBeforeWindow => (warning, 15, Some("credential")),
         };
         Terms { severity, hold: MINUTE * hold_minutes, detail_label }
     }

@@ -6,29 +6,32 @@ use super::{Assessment, Blindness, Fault, Remedy, Severity};
 use crate::{
     fleet::{
         Cluster,
-        csr::{self, ReadError},
+        csr::{
+            self, ReadError,
+            review::{Reason, Review},
+        },
     },
-    operations::{Maintenance, Rotation, RotationState},
+    operations::{Maintenance, Operation, OperationKind, Rotation, RotationState},
     time::{HOUR, MINUTE},
 };
 
 const CSR_PENDING_LIMIT: Duration = MINUTE.saturating_mul(15);
 pub(super) const CSR_OBSERVATION_LIMIT: Duration = MINUTE.saturating_mul(5);
 const STUCK_AFTER: Duration = HOUR.saturating_mul(2);
-const OVERDUE_AFTER: Duration = HOUR;
 
 impl Assessment<'_> {
     pub(super) fn cluster(&mut self, cluster: &Cluster, joined_nodes: u64) {
         self.renewal(&cluster.maintenance);
+        self.overdue_renewal(cluster);
         if let Some(lock) = cluster.maintenance.lock.as_ref().filter(|lock| lock.retained) {
             let holder = lock.holder.as_str().into();
             self.warn(Fault::LockRetained { holder }, Remedy::ReleaseLock);
         }
         if let Some(rotation) = &cluster.maintenance.rotation {
-            self.rotation(rotation);
+            self.rotation(rotation, &cluster.maintenance);
         }
         if cluster.csr_enabled && self.policy.monitoring {
-            self.csrs(&cluster.csr);
+            self.csrs(cluster);
         }
         self.objects(cluster);
         if let Some(cause) = cluster.discovery.error.as_deref() {
@@ -43,32 +46,40 @@ impl Assessment<'_> {
     }
 
     fn renewal(&mut self, maintenance: &Maintenance) {
-        if let Some(latest) = maintenance.operations.first() {
-            let since = latest.accepted_at;
-            match &latest.end {
-                Some(end) if !end.reason.is_success() => {
-                    let fault = Fault::RenewalFailed { detail: end.detail.as_str().into() };
-                    self.raise(Severity::Critical, fault, Remedy::ShowMaintenance);
-                }
-                None if self.is_past(since + STUCK_AFTER) => {
-                    self.warn(Fault::RenewalStuck { since }, Remedy::ShowMaintenance);
-                }
-                _ => {}
-            }
+        if let Some(cycle) = maintenance.telling_cycle()
+            && let Some(end) = cycle.end.as_ref().filter(|end| !end.reason.is_success())
+        {
+            let (kind, detail) = (cycle.request.kind, end.detail.as_str().into());
+            let fault = Fault::RenewalFailed { kind, detail };
+            self.raise(Severity::Critical, fault, Remedy::ShowMaintenance);
         }
-        if let Some(since) = maintenance.due(self.policy)
-            && self.policy.scheduled_renewal
-            && self.is_past(since + OVERDUE_AFTER)
+        if let Some(since) = maintenance.running_cycle().map(Operation::stalled_since)
+            && self.is_past(since + STUCK_AFTER)
+        {
+            self.warn(Fault::RenewalStuck { since }, Remedy::ShowMaintenance);
+        }
+    }
+
+    fn overdue_renewal(&mut self, cluster: &Cluster) {
+        if self.policy.scheduled_renewal
+            && let Some(overdue_at) = cluster.renewal_overdue_at(self.policy)
+            && self.is_past(overdue_at)
+            && let Some(since) = cluster.renewal_due(self.policy)
         {
             self.warn(Fault::RenewalOverdue { since }, Remedy::ShowMaintenance);
         }
     }
 
-    fn rotation(&mut self, rotation: &Rotation) {
+    fn rotation(&mut self, rotation: &Rotation, maintenance: &Maintenance) {
         let since = rotation.progress_at;
         match rotation.state {
             RotationState::Failed => {
-                self.raise(Severity::Critical, Fault::RotationFailed, Remedy::ResumeRotation);
+                let is_ours =
+                    maintenance.operations.iter().any(|own| own.request.id == rotation.id);
+                let may_run = maintenance.ensure_open_to(OperationKind::KeyRotation).is_ok();
+                let remedy =
+                    if is_ours && may_run { Remedy::RunRotation } else { Remedy::ResumeRotation };
+                self.raise(Severity::Critical, Fault::RotationFailed, remedy);
             }
             RotationState::Running if self.is_past(since + STUCK_AFTER) => {
                 self.warn(Fault::RotationStuck { since }, Remedy::CheckRotation);
@@ -77,7 +88,8 @@ impl Assessment<'_> {
         }
     }
 
-    fn csrs(&mut self, state: &csr::State) {
+    fn csrs(&mut self, cluster: &Cluster) {
+        let state = &cluster.csr;
         let blindness = match (&state.error, state.snapshot) {
             (Some(error), _) => Some(Blindness::ReadFailed(error.to_string())),
             (None, None) => Some(Blindness::NeverSeen),
@@ -101,7 +113,26 @@ impl Assessment<'_> {
         if let Some(since) = oldest_pending
             && self.is_past(since + CSR_PENDING_LIMIT)
         {
-            self.warn(Fault::CsrStale { since }, Remedy::ListCsrs);
+            let remedy = match state.review.longest_wait() {
+                Some((_, reason)) => Remedy::ForPendingCsr(reason),
+                None if cluster.csr_approval => Remedy::ListCsrs,
+                None => Remedy::ForPendingCsr(Reason::ApprovalOff),
+            };
+            self.warn(Fault::CsrStale { since }, remedy);
+        }
+        self.csr_review(&state.review);
+    }
+
+    /// These explain. What calls for someone is a request that has waited too long.
+    fn csr_review(&mut self, review: &Review) {
+        if !review.missing_rights.is_empty() {
+            let fault = Fault::CsrApprovalForbidden(review.missing_rights.as_slice().into());
+            self.raise(Severity::Note, fault, Remedy::ForPendingCsr(Reason::RightMissing));
+        }
+        for (&reason, left) in &review.left {
+            let example = left.example.as_str().into();
+            let fault = Fault::CsrLeftPending { reason, count: left.count, example };
+            self.raise(Severity::Note, fault, Remedy::ForPendingCsr(reason));
         }
     }
 }

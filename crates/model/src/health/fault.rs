@@ -8,10 +8,12 @@ use crate::{
     credentials::{Conflict, Credential, Defect, Failure, Location, Role},
     fleet::{
         LeftOut,
+        csr::review::{Reason, Right},
         names::{ClusterName, NodeName},
         objects::ObjectKind,
         silence::Silence,
     },
+    operations::OperationKind,
     time::Timestamp,
 };
 
@@ -48,6 +50,7 @@ closed_set! {
 #[derive(Debug, Clone, PartialEq, Eq, strum::EnumDiscriminants)]
 #[strum_discriminants(name(ProblemKind), derive(PartialOrd, Ord, Hash))]
 #[strum_discriminants(derive(strum::Display, strum::VariantArray))]
+#[strum_discriminants(derive(serde::Serialize, serde::Deserialize))]
 #[strum_discriminants(strum(serialize_all = "snake_case"))]
 pub enum Fault {
     /// `confirmed` unless the date is only the last one known.
@@ -56,12 +59,21 @@ pub enum Fault {
         not_after: i64,
         confirmed: bool,
     },
+    /// `is_scheduled` if a scheduled renewal would have renewed it, but for the windows.
+    ExpiresBeforeWindow {
+        credential: Credential,
+        not_after: i64,
+        opens: Timestamp,
+        is_scheduled: bool,
+    },
     ClusterCertificateBroken(Box<Troubled>),
     ClusterCertificateExpiring(Box<Troubled>),
     KubeconfigRejected {
         message: Box<str>,
     },
+    /// Or any other operation but a key rotation.
     RenewalFailed {
+        kind: OperationKind,
         detail: Box<str>,
     },
     RotationFailed,
@@ -110,6 +122,12 @@ pub enum Fault {
         since: Timestamp,
     },
     CsrUnobserved(Box<Blindness>),
+    CsrApprovalForbidden(Box<[Right]>),
+    CsrLeftPending {
+        reason: Reason,
+        count: u64,
+        example: Box<str>,
+    },
     /// More of them need attention than are kept.
     ClusterCertificatesOmitted {
         kind: ObjectKind,
@@ -131,6 +149,8 @@ pub enum Fault {
         count: u64,
     },
     NoNodes,
+    /// The last CA extension did not reach the node.
+    CaBehind,
     /// The first date that would be a problem if the node were joined.
     Hidden {
         credential: Credential,
@@ -174,6 +194,7 @@ impl Problem {
     pub fn credential(&self) -> Option<Credential> {
         match self.fault {
             Fault::Expiring { credential, .. }
+            | Fault::ExpiresBeforeWindow { credential, .. }
             | Fault::Unusable { credential, .. }
             | Fault::MissingOrInvalid { credential, .. }
             | Fault::RestartPending { credential }
@@ -200,6 +221,7 @@ impl Problem {
     pub fn deadline(&self) -> Option<i64> {
         match self.fault {
             Fault::Expiring { not_after, .. }
+            | Fault::ExpiresBeforeWindow { not_after, .. }
             | Fault::IdentityExpiring { not_after, .. }
             | Fault::Hidden { not_after, .. } => Some(not_after),
             _ => self.object()?.object.not_after(),
@@ -217,7 +239,7 @@ impl Problem {
             (_, ClusterDiscoveryFailed | DiscoveryFailed) => Health::Unknown,
             (_, ClusterCertificatesUnobserved | KubeconfigMalformed) => Health::Unknown,
             (_, ClusterCertificateExpiring | ClusterCertificatesOmitted) => Health::Expiring,
-            (_, Expiring) => Health::Expiring,
+            (_, Expiring | ExpiresBeforeWindow) => Health::Expiring,
             _ => Health::Incomplete,
         }
     }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     credentials::{CredentialState, Finding, Report},
     enrolment::Standing,
-    fleet::{MAX_CLOCK_SKEW, Node},
+    fleet::{Cluster, MAX_CLOCK_SKEW, Node},
     time::Timestamp,
 };
 
@@ -34,6 +34,13 @@ impl Assessment<'_> {
                 _ => Remedy::ReissueIdentity,
             };
             self.identity(Holder::Agent, expiry, remedy);
+        }
+    }
+
+    /// Only a note: a node that is down and a CA that is near its end have alerts of their own.
+    pub(super) fn missed_extension(&mut self, cluster: &Cluster, node: &Node) {
+        if node.joined && cluster.maintenance.is_behind(&node.name) {
+            self.raise(Severity::Note, Fault::CaBehind, Remedy::AwaitCatchUp);
         }
     }
 
@@ -103,7 +110,7 @@ impl Assessment<'_> {
         }
     }
 
-    fn stage(&mut self, not_after: i64) -> Stage {
+    pub(super) fn stage(&mut self, not_after: i64) -> Stage {
         let expiry = Timestamp::from_seconds(not_after);
         if self.is_past(expiry) {
             Stage::Expired

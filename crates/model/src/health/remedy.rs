@@ -7,7 +7,7 @@ use crate::{
     credentials::{
         Conflict, Credential, Defect, FailureKind, Finding, Layout, Note, Program, Report, Role,
     },
-    fleet::{LeftOut, Policy, objects::ObjectKind},
+    fleet::{LeftOut, Policy, csr::review::Reason, objects::ObjectKind},
     time::DAY,
 };
 
@@ -44,6 +44,14 @@ pub enum Remedy {
     CheckKubeletRotation,
     EnableKubeletRotation,
     RejoinKubelet,
+    /// [`super::ControlPlane`] turns each `Allow…` into the command itself, where that would work.
+    AllowKubeletRescue,
+    RescueKubelet,
+    AllowCaExtension,
+    ExtendCa,
+    /// Its two control-plane nodes can't be restarted in turn.
+    ExtendCaWithOutage,
+    AwaitCatchUp,
     RequestServingAgain,
     ReplaceSelfSigned,
     ReplaceEmbedded,
@@ -71,8 +79,10 @@ pub enum Remedy {
     ShowMaintenance,
     ReleaseLock,
     ResumeRotation,
+    RunRotation,
     CheckRotation,
     ListCsrs,
+    ForPendingCsr(Reason),
     GiveKubeconfig,
     InspectCluster,
     CheckTenantAccess,
@@ -88,6 +98,27 @@ pub enum Remedy {
 }
 
 impl Remedy {
+    pub(super) fn needs_the_lock(self) -> bool {
+        matches!(self, Self::RenewControlPlane | Self::AllowKubeletRescue | Self::AllowCaExtension)
+    }
+
+    fn for_original_ca(credential: Credential, report: &Report) -> Self {
+        let is_someone_elses =
+            |note: &Note| matches!(note, Note::CaKeyAbsent | Note::IntermediateCa);
+        let can_be_extended = report.layout == Some(Layout::Kubeadm)
+            && credential.is_kubeadms_ca()
+            && !(credential.is_for_etcd() && report.has_foreign_etcd())
+            && !report.notes.iter().any(is_someone_elses);
+        if can_be_extended { Self::AllowCaExtension } else { Self::RotateCa }
+    }
+
+    fn for_lost_kubelet(report: &Report) -> Self {
+        match report.layout {
+            Some(Layout::Kubeadm) => Self::AllowKubeletRescue,
+            _ => Self::RejoinKubelet,
+        }
+    }
+
     pub(super) fn for_expiry(finding: &Finding, report: &Report, stage: Stage) -> Self {
         let credential = finding.credential;
         let has = |label| report.finding(label).is_some();
@@ -100,7 +131,11 @@ impl Remedy {
                 || (credential.is_for_etcd() && has(Credential::ETCD_SERVER));
             // A 0.1.0 agent reports no copies.
             let is_copy = !credential.is_ca() || (report.cross_checked && !is_original);
-            return if is_copy { Self::ReplaceCaCopy } else { Self::RotateCa };
+            return if is_copy {
+                Self::ReplaceCaCopy
+            } else {
+                Self::for_original_ca(credential, report)
+            };
         }
         if [Credential::EXTRA, Credential::APISERVER_SNI].contains(&credential) {
             return Self::RenewByHand;
@@ -126,7 +161,7 @@ impl Remedy {
         let is_expired = stage == Stage::Expired;
         let has_note = |note| report.notes.contains(&note);
         match credential {
-            Credential::KUBELET_CLIENT if is_expired => Self::RejoinKubelet,
+            Credential::KUBELET_CLIENT if is_expired => Self::for_lost_kubelet(report),
             _ if finding.rotation_off => Self::EnableKubeletRotation,
             _ if finding.rotates() => Self::CheckKubeletRotation,
             Credential::KUBELET_SELF_SIGNED => Self::ReplaceSelfSigned,
@@ -153,7 +188,7 @@ impl Remedy {
                 match Self::for_expiry(finding, report, Stage::Far) {
                     Self::RenewControlPlane => Self::RenewWithKubeadm,
                     Self::CheckKubeletRotation if credential == Credential::KUBELET_CLIENT => {
-                        Self::RejoinKubelet
+                        Self::for_lost_kubelet(report)
                     }
                     Self::CheckKubeletRotation => Self::RequestServingAgain,
                     remedy => remedy,

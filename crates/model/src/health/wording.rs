@@ -1,5 +1,6 @@
 //! Problems and remedies in words, the same for every command and page.
 
+mod csrs;
 mod objects;
 
 use super::{Blindness, Fault, Holder, Problem, Remedy};
@@ -31,7 +32,15 @@ impl Problem {
                 let caveat = if *confirmed { "" } else { ", when last seen" };
                 format!("{credential} {}{caveat}", expiry(*not_after, now))
             }
-            Fault::RenewalFailed { detail } => format!("renewal failed: {detail}"),
+            Fault::RenewalFailed { kind, detail } => format!("{} failed: {detail}", kind.title()),
+            Fault::CaBehind => {
+                "it was down when the CAs were extended, and has the old ones".into()
+            }
+            Fault::ExpiresBeforeWindow { credential, not_after, opens, .. } => format!(
+                "{credential} {}, before the next maintenance window opens {}",
+                expiry(*not_after, now),
+                relative(*opens, now)
+            ),
             Fault::ClusterCertificateBroken(troubled)
             | Fault::ClusterCertificateExpiring(troubled) => troubled.summary(now),
             Fault::ClusterCertificatesOmitted { kind, count } => {
@@ -95,6 +104,10 @@ impl Problem {
             Fault::CsrStale { since } => {
                 format!("a kubelet-serving CSR has been pending for {}", age(since))
             }
+            Fault::CsrApprovalForbidden(rights) => csrs::forbidden(rights),
+            Fault::CsrLeftPending { reason, count, example } => {
+                csrs::left_pending(*reason, *count, example)
+            }
             Fault::CsrUnobserved(blindness) => {
                 format!("its CSRs can't be seen: {}", unseen_list(blindness, now))
             }
@@ -128,10 +141,11 @@ impl Problem {
             }
             Remedy::RenewControlPlane => format!(
                 "on one node at a time: kubeadm certs renew all, and restart its static pods; \
-                 then: notafter inspect {cluster}"
+                 then: notafter inspect {cluster}. For notafter to do it, start the control \
+                 plane's agents with --allow-renewal"
             ),
             Remedy::AwaitLock => format!(
-                "renew it once other work has let go of its lock; see: notafter maintenance show {cluster}"
+                "see to it once other work has let go of its lock; see: notafter maintenance show {cluster}"
             ),
             Remedy::Renew => format!("notafter renew {cluster} --force"),
             Remedy::Rescue => format!("notafter renew {cluster} --rescue"),
@@ -177,6 +191,24 @@ impl Problem {
             Remedy::EnableKubeletRotation => {
                 "replace it, since the kubelet will not; runbook: A kubelet that does not rotate"
                     .into()
+            }
+            Remedy::AllowKubeletRescue => {
+                "to rescue it, start its agent and a control-plane node's with \
+                 --allow-kubelet-rescue; runbook: Kubelets after a rescue"
+                    .into()
+            }
+            Remedy::RescueKubelet => format!("notafter kubelet rescue {cluster}/{node}"),
+            Remedy::AllowCaExtension => {
+                "to extend it, start every node's agent with --allow-ca-extension; \
+                 runbook: A CA is expiring"
+                    .into()
+            }
+            Remedy::ExtendCa => format!("notafter ca extend {cluster} --days 3650"),
+            Remedy::ExtendCaWithOutage => {
+                format!("with a short outage: notafter ca extend {cluster} --days 3650 --rescue")
+            }
+            Remedy::AwaitCatchUp => {
+                "bring its agent back with --allow-ca-extension, and it is caught up".into()
             }
             Remedy::RejoinKubelet => {
                 "give the kubelet a new kubeconfig; runbook: Kubelets after a rescue".into()
@@ -249,11 +281,16 @@ impl Problem {
                 "once its work has stopped: notafter maintenance release {cluster} --cycle {holder}"
             ),
             Remedy::ResumeRotation => "runbook: NVKEEtcdKeyRotationFailed".into(),
+            Remedy::RunRotation => format!(
+                "correct the cause that `notafter maintenance show {cluster}` gives, then: \
+                 notafter rotation run {cluster}"
+            ),
             Remedy::CheckRotation => "runbook: NVKEEtcdKeyRotationStuck".into(),
             Remedy::ListCsrs => {
                 "kubectl get csr --field-selector spec.signerName=kubernetes.io/kubelet-serving"
                     .into()
             }
+            Remedy::ForPendingCsr(reason) => reason.next_step(cluster),
             Remedy::GiveKubeconfig => {
                 format!("notafter cluster set {cluster} --kubeconfig-secret NS/NAME, or --csr off")
             }

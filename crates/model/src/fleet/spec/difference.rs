@@ -112,10 +112,12 @@ fn changed(before: Settings, after: Settings) -> impl Iterator<Item = Field> {
 fn cluster_settings(cluster: &Cluster) -> Settings {
     let secret = cluster.kubeconfig_secret.as_ref().map(ToString::to_string);
     let namespaces: Vec<_> = cluster.tls_secrets.iter().map(|name| name.as_str()).collect();
+    let csr = if cluster.csr_approval { "approve".into() } else { cluster.csr_enabled.to_string() };
     vec![
         ("kubeconfigSecret", secret.unwrap_or_default()),
         ("renewal", cluster.maintenance.mode().to_string()),
-        ("csr", cluster.csr_enabled.to_string()),
+        ("windows", cluster.windows.to_string()),
+        ("csr", csr),
         ("certificates", cluster.objects_enabled.to_string()),
         ("tlsSecrets", namespaces.join(",")),
         ("labels", cluster.labels.to_string()),

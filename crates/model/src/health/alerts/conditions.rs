@@ -157,7 +157,7 @@ fn onset_in_cluster(fault: &Fault, cluster: &Cluster) -> Onset {
     let maintenance = &cluster.maintenance;
     let began = match fault {
         Fault::RenewalFailed { .. } => {
-            maintenance.operations.first().and_then(|latest| Some(latest.end.as_ref()?.at))
+            maintenance.telling_cycle().and_then(|latest| Some(latest.end.as_ref()?.at))
         }
         Fault::RotationFailed => maintenance.rotation.as_ref().map(|rotation| rotation.progress_at),
         _ => None,
@@ -215,6 +215,10 @@ pub fn of_node(cluster: &Cluster, node: &Node, policy: &Policy, now: Timestamp) 
             }
             Fault::Unusable { .. } => raise(Rule::CertificateUnusable, Onset::Unknown),
             Fault::RestartPending { .. } => raise(Rule::CertificateRestartPending, Onset::Unknown),
+            // Any other already has the alert for its date.
+            Fault::ExpiresBeforeWindow { is_scheduled: true, .. } => {
+                raise(Rule::CertificateExpiresBeforeWindow, Onset::Unknown);
+            }
             Fault::WrongRole { .. } => raise(Rule::NodeRoleWrong, Onset::Unknown),
             // One alert for all of a cluster's agents.
             Fault::IdentityExpiring { .. } => {

@@ -1,0 +1,32 @@
+//! Puts an approval in the ledger before the API server is asked, and its outcome afterwards.
+
+use notafter_model::{
+    fleet::{Lease, csr::listing::Approval},
+    ledger::csrs::{self, ApprovalEnd},
+};
+
+use crate::store::{change::Change, error::Result};
+
+/// Writes nothing, which forbids the approval, if the cluster has changed against it since it was judged.
+pub async fn begin(change: &mut Change<'_>, lease: Lease, approval: &Approval) -> Result<()> {
+    let mut cluster = change.lock_owned(lease).await?;
+    let registered = change.registered(&cluster, Some(&approval.node)).await?;
+    let is_joined =
+        registered.values().filter_map(|node| node.spec.as_ref()).any(|spec| spec.joined);
+    let is_free = cluster.maintenance.lock.is_none() && cluster.open_csr_approval.is_none();
+    if cluster.csr_approval && is_joined && is_free {
+        change.entries.push(csrs::event(&cluster.name, approval, None));
+        cluster.open_csr_approval = Some(approval.clone().into());
+        change.save(&cluster);
+    }
+    Ok(())
+}
+
+pub async fn end(change: &mut Change<'_>, lease: Lease, uid: &str, end: ApprovalEnd) -> Result<()> {
+    let mut cluster = change.lock_owned(lease).await?;
+    if let Some(approval) = cluster.open_csr_approval.take_if(|open| open.uid == uid) {
+        change.entries.push(csrs::event(&cluster.name, &approval, Some(end)));
+        change.save(&cluster);
+    }
+    Ok(())
+}
