@@ -9,8 +9,14 @@ CREATE TABLE operations (
     kind        text NOT NULL,
     scheduled   boolean NOT NULL,
     force       boolean NOT NULL,
+    -- How long the CAs are to last, and the one node that a kubelet rescue is for.
+    days        integer,
+    node        text,
     traceparent text,
     accepted_at timestamptz NOT NULL,
+    progress_at timestamptz,
+    -- 0.1.0 could not run it, so it is left out of the document `maintenance`.
+    hidden      boolean NOT NULL DEFAULT false,
     -- A plan may have no steps.
     planned     boolean NOT NULL,
     ended_at    timestamptz,
@@ -26,10 +32,13 @@ CREATE TABLE operation_steps (
     address    text NOT NULL,
     gate       text NOT NULL,
     action     text NOT NULL,
+    -- The node that gives it what the action needs.
+    supplier   text,
     -- Set from before its agent is first asked until it is done.
     expires_at timestamptz,
     done       boolean NOT NULL,
-    -- Components that had no manifest.
+    missed     boolean NOT NULL DEFAULT false,
+    -- Components that were not there.
     skipped    text[] NOT NULL,
     PRIMARY KEY (operation, position)
 );
@@ -95,6 +104,11 @@ DECLARE
     document jsonb := NEW.maintenance;
     cycles   jsonb := COALESCE(document -> 'cycles', '[]');
 BEGIN
+    IF document #>> '{lock,holder}' IS DISTINCT FROM OLD.lock_holder AND EXISTS (
+        SELECT FROM operations WHERE cluster_id = NEW.id AND id = OLD.lock_holder AND hidden AND ended_at IS NULL
+    ) THEN
+        RAISE check_violation USING MESSAGE = 'the lock is held by a running operation of a newer release';
+    END IF;
     NEW.lock_holder := document #>> '{lock,holder}';
     NEW.lock_retained := COALESCE((document #>> '{lock,retained}')::boolean, false);
     NEW.renewal_since := from_micros(document #>> '{schedule,since}');
@@ -105,7 +119,7 @@ BEGIN
     NEW.rotation_phase := document #>> '{rotation,phase}';
     NEW.rotation_progress_at := from_micros(document #>> '{rotation,progress_at}');
 
-    DELETE FROM operations WHERE cluster_id = NEW.id
+    DELETE FROM operations WHERE cluster_id = NEW.id AND NOT hidden
         AND NOT cycles @> jsonb_build_array(jsonb_build_object('request', jsonb_build_object('id', id)));
     -- The document has the newest first.
     FOR position IN REVERSE jsonb_array_length(cycles) - 1 .. 0 LOOP

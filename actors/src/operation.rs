@@ -5,6 +5,8 @@
 
 mod calls;
 mod gate;
+mod planning;
+mod schedule;
 
 #[cfg(test)]
 mod tests;
@@ -14,14 +16,17 @@ use std::{sync::Arc, time::Duration};
 use futures::FutureExt;
 use notafter_model::{
     fleet::{Cluster, Lease},
-    operations::{Next, Obstacle, Operation, Peer, Progress, Request, STEP_TIME, Step},
-    time::Timestamp,
+    operations::{
+        EndReason, Gate, Member, Next, Obstacle, Operation, Peer, Progress, Request, STEP_TIME,
+        Step,
+    },
 };
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::time::sleep;
 use tracing::{Instrument, field::Empty};
 
-pub use self::calls::plan;
+pub use self::planning::Planning;
+pub(crate) use self::schedule::next_turn;
 use crate::{fact::Fact, ports::StoreError, shared::Shared, task::Task};
 
 /// Between tries for one of the `maxConcurrent` places, and after a turn that could not be stored.
@@ -42,14 +47,6 @@ pub(crate) struct State {
     in_a_turn: bool,
     /// The timer or the turn.
     task: Option<Task>,
-}
-
-/// When there is next something to do, unless the cluster changes first.
-pub(crate) fn next_turn(cluster: &Cluster, shared: &Shared) -> Option<Timestamp> {
-    match cluster.maintenance.active_operation() {
-        Some(_) => Some(shared.now()),
-        None => cluster.maintenance.next_start(&shared.ports.policy),
-    }
 }
 
 impl Actor for OperationActor {
@@ -94,15 +91,14 @@ impl Actor for OperationActor {
 struct Turn {
     shared: Arc<Shared>,
     cluster: Arc<Cluster>,
-    nodes: Vec<Peer>,
+    members: Vec<Member>,
 }
 
 impl Turn {
     fn new(shared: Arc<Shared>, cluster: Arc<Cluster>) -> Self {
-        let control_plane = shared.registry.control_plane(cluster.lease);
-        let nodes =
-            control_plane.iter().map(|node| (node.name.clone(), node.address.clone())).collect();
-        Self { shared, cluster, nodes }
+        let nodes = shared.registry.nodes(cluster.lease);
+        let members = Member::all(nodes.iter().map(|node| &**node), shared.now());
+        Self { shared, cluster, members }
     }
 
     async fn take(self) {
@@ -126,8 +122,18 @@ impl Turn {
         if !ports.store.has_room().await? {
             return Ok(false);
         }
-        let refusal = self.plan(&Request::default()).await.err();
-        ports.recorder.record(Fact::RenewalDue { lease: self.cluster.lease, refusal }).await
+        let lease = self.cluster.lease;
+        if schedule::is_renewal_due(&self.cluster, &self.shared) {
+            let refusal = self.plan(&Request::default()).await.err();
+            return ports.recorder.record(Fact::RenewalDue { lease, refusal }).await;
+        }
+        // A catch-up that could do nothing is no failure: its nodes are shown as behind anyway.
+        match self.plan(&Request::catch_up()).await {
+            Ok(steps) if steps.is_empty() || !steps.iter().all(Step::is_missed) => {
+                ports.recorder.record(Fact::CatchUpDue { lease }).await
+            }
+            _ => Ok(false),
+        }
     }
 
     async fn advance(&self, operation: &Operation) -> Result<bool, StoreError> {
@@ -142,28 +148,54 @@ impl Turn {
     }
 
     async fn work(&self, operation: &Operation) -> Result<Progress, Obstacle> {
-        let ports = &self.shared.ports;
-        let cluster = &self.cluster.name;
-        Ok(match operation.next(&self.nodes) {
+        Ok(match operation.next(&self.members) {
             Next::Plan => Progress::Planned(self.plan(&operation.request).await?),
-            Next::PassGate { index, gate } => {
-                gate::pass(ports, &self.cluster, &self.nodes, gate, index).await?;
-                Progress::StepStarted { index, expires_at: self.shared.now() + STEP_TIME }
+            Next::PassGate { index, step } => {
+                self.check_window(operation, index)?;
+                match self.pass_gate(operation, index, step).await {
+                    Err(_) if step.gate == Gate::NodeAnswers => Progress::StepMissed { index },
+                    outcome => {
+                        outcome?;
+                        // A gate can take minutes.
+                        self.check_window(operation, index)?;
+                        Progress::StepStarted { index, expires_at: self.shared.now() + STEP_TIME }
+                    }
+                }
             }
             Next::Follow { index, step, expires_at } => {
-                let id = operation.step_id(index);
-                let skipped =
-                    calls::follow(&*ports.agents, &*ports.clock, cluster, step, &id, expires_at)
-                        .await?;
+                let order = operation.order(index, step, expires_at);
+                let mut peers = self.control_plane();
+                let supplier = peers.find(|(name, _)| step.supplier.as_ref() == Some(name));
+                let (ports, cluster) = (&self.shared.ports, &self.cluster.name);
+                let skipped = calls::follow(ports, cluster, step, &order, supplier).await?;
                 Progress::StepDone { index, skipped }
             }
             Next::Record(progress) => progress,
         })
     }
 
+    /// A node that has been begun is finished, whatever the time.
+    fn check_window(&self, operation: &Operation, index: usize) -> Result<(), Obstacle> {
+        // The windows may have been edited while a gate waited.
+        let cluster = self.shared.registry.cluster(self.cluster.lease);
+        let is_open = cluster.as_ref().unwrap_or(&self.cluster).windows.is_open(self.shared.now());
+        if operation.request.scheduled && operation.begins_a_node(index) && !is_open {
+            let why = "the maintenance window closed, so the other nodes wait for the next";
+            return Err(Obstacle::new(EndReason::WindowClosed, why));
+        }
+        Ok(())
+    }
+
+    fn control_plane(&self) -> impl Iterator<Item = &Peer> {
+        self.members.iter().filter(|member| member.is_control_plane).map(|member| &member.peer)
+    }
+
+    fn planning(&self) -> Planning<'_> {
+        let agents = &*self.shared.ports.agents;
+        Planning { agents, cluster: &self.cluster, members: &self.members }
+    }
+
     async fn plan(&self, request: &Request) -> Result<Vec<Step>, Obstacle> {
-        let ports = &self.shared.ports;
-        let renew_before = self.shared.now() + ports.policy.renewal_threshold;
-        plan(&*ports.agents, &self.cluster.name, &self.nodes, request, renew_before).await
+        self.planning().plan(request, &self.shared.ports.policy, self.shared.now()).await
     }
 }

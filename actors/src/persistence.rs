@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use notafter_model::health::{Facts, assess, tally::Tally};
+use notafter_model::health::{Facts, assess, tally::Census};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::time::{Instant, sleep_until};
 
@@ -204,10 +204,11 @@ impl State {
         let mut tallies = Vec::new();
         for lease in ports.store.untallied(now).await? {
             let Some(cluster) = registry.cluster(lease) else { continue };
-            let mut tally = Tally::new(now);
+            let mut census = Census::new(&cluster, &ports.policy, now);
             for node in registry.nodes(lease) {
-                tally.add(&cluster, &node, &ports.policy, now);
+                census.add(&node);
             }
+            let tally = census.finish();
             tallies.push((cluster, tally));
             if tallies.len() == BATCH {
                 ports.store.store_tallies(&std::mem::take(&mut tallies)).await?;

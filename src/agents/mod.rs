@@ -3,6 +3,7 @@
 
 mod dial;
 pub mod links;
+mod operations;
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,17 +11,13 @@ use async_trait::async_trait;
 use notafter_actors::ports::Inspector;
 use notafter_formats::kubeconfig;
 use notafter_model::{
-    credentials::{Failure, FailureKind, Note, Outcome, Role},
+    credentials::{Failure, FailureKind, Outcome, Role},
     enrolment::{Standing, is_overdue},
     fleet::{
         Node,
         names::{Address, ClusterName, NodeName},
     },
-    operations::{
-        Component, ControlPlaneHealth, EndReason, Obstacle, Peer, Step, StepStatus, renewal::Survey,
-    },
-    text,
-    time::Timestamp,
+    operations::{Consent, EndReason, Obstacle},
 };
 use notafter_proto::{self as pb, node_agent_client::NodeAgentClient};
 use notafter_transport::{
@@ -46,6 +43,13 @@ pub struct Agents {
 }
 
 type Client = NodeAgentClient<Channel>;
+
+/// Which of the cluster's identities an agent must have for a call.
+#[derive(Clone, Copy)]
+enum Trust {
+    AnyNode,
+    ControlPlane,
+}
 
 impl Agents {
     pub fn new(tls: Arc<TlsDir>, store: Enrolments, links: Arc<Links>) -> Self {
@@ -81,14 +85,18 @@ impl Agents {
         tokio::time::timeout(DEADLINE, exchange).await.unwrap_or_else(|_| Err(late()))
     }
 
-    /// A call that only an agent with the cluster's control-plane identity is trusted with.
-    async fn call_control_plane<T, F: Future<Output = Result<Response<T>, Status>>>(
+    /// A call that ends if the node is revoked meanwhile.
+    async fn call_node<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         cluster: &ClusterName,
         (name, address): (&NodeName, &Address),
+        trust: Trust,
         call: impl FnOnce(Client) -> F,
     ) -> Result<T, Obstacle> {
-        let role = IdentityRole::ControlPlane(cluster.clone());
+        let role = match trust {
+            Trust::AnyNode => IdentityRole::Agent(cluster.clone()),
+            Trust::ControlPlane => IdentityRole::ControlPlane(cluster.clone()),
+        };
         let exchange = async {
             let standing = self.dialler.standing(cluster, name).await?;
             self.call((cluster, address), standing, role, &mut None, call).await
@@ -98,15 +106,13 @@ impl Agents {
             revoked = self.dialler.revocation(cluster, name) => Err(revoked),
         };
         result.map_err(|error| match error {
-            CallError::WrongRole(_) => Obstacle::new(
+            CallError::WrongRole(_) if matches!(trust, Trust::ControlPlane) => Obstacle::new(
                 EndReason::NoControlPlaneIdentity,
                 "its agent lacks the control-plane identity; issue one with \
                  `pki issue agent --control-plane`, or if it enrolled, revoke the node and \
                  give it a token from `token create --control-plane`",
             ),
-            CallError::UnknownIssuer(failure) | CallError::Other(failure) => {
-                Obstacle::new(EndReason::AgentUnreachable, failure.detail())
-            }
+            other => Obstacle::new(EndReason::AgentUnreachable, Failure::from(other).detail()),
         })
     }
 
@@ -123,7 +129,10 @@ impl Agents {
                 .export_admin_kubeconfig(request)
                 .await
         };
-        Ok(self.call_control_plane(cluster, (&node.name, &node.address), call).await?.kubeconfig)
+        Ok(self
+            .call_node(cluster, (&node.name, &node.address), Trust::ControlPlane, call)
+            .await?
+            .kubeconfig)
     }
 }
 
@@ -153,7 +162,10 @@ impl Inspector for Agents {
         let check = |reply| {
             let mut report = wire::decode_report(reply)
                 .map_err(|why| Failure::new(FailureKind::BadReply, &why))?;
-            report.notes.retain(|note| *note != Note::RenewalAllowed || is_trusted_to_renew);
+            if node.role == Role::ControlPlane && !is_trusted_to_renew {
+                let is_a_consent = |note| Consent::ALL.iter().any(|consent| consent.note() == note);
+                report.notes.retain(|note| !is_a_consent(*note));
+            }
             Ok(report)
         };
         let is_a_concern = |peer: &Arc<Identity>| {
@@ -163,85 +175,6 @@ impl Inspector for Agents {
         Outcome {
             result: reply.map_err(Failure::from).and_then(check),
             agent_identity_expiry: peer.filter(is_a_concern).map(|peer| peer.expiry),
-        }
-    }
-}
-
-#[async_trait]
-impl notafter_actors::ports::Agents for Agents {
-    async fn survey(
-        &self,
-        cluster: &ClusterName,
-        (name, address): &Peer,
-    ) -> Result<Survey, Obstacle> {
-        let request = pb::SurveyRenewalRequest { node_name: name.to_string() };
-        let call = async |mut client: Client| client.survey_renewal(request).await;
-        let reply = self.call_control_plane(cluster, (name, address), call).await?;
-        if !reply.refusal.is_empty() {
-            // An agent may only refuse: it can't end a cycle as a success or keep the lock.
-            let known =
-                [EndReason::RenewalNotAllowed, EndReason::CaWithoutKey, EndReason::NotKubeadm];
-            let reason = known.into_iter().find(|reason| reason.as_str() == reply.refusal);
-            return Err(Obstacle::new(
-                reason.unwrap_or(EndReason::NodeNotReady),
-                text::clean(&reply.refusal_detail),
-            ));
-        }
-        let report = wire::decode_report(reply.inspection.unwrap_or_default());
-        let report = report.map_err(|why| Obstacle::new(EndReason::NodeNotReady, why))?;
-        Ok(Survey { report, restart_owed: reply.restart_owed })
-    }
-
-    async fn health(
-        &self,
-        cluster: &ClusterName,
-        (name, address): &Peer,
-    ) -> Result<ControlPlaneHealth, Obstacle> {
-        let request = pb::ProbeControlPlaneRequest { node_name: name.to_string() };
-        let call = async |mut client: Client| client.probe_control_plane(request).await;
-        let reply = self.call_control_plane(cluster, (name, address), call).await?;
-        let cause = |component: &Component| {
-            let why = reply.failing.get(component.as_str())?;
-            Some((*component, text::clean(why)))
-        };
-        let failing: Vec<_> = Component::ALL.iter().filter_map(cause).collect();
-        if failing.len() < reply.failing.len() {
-            return Err(Obstacle::new(
-                EndReason::GateFailed,
-                "a component that we don't know is failing",
-            ));
-        }
-        let mut static_pods = Component::ALL.to_vec();
-        static_pods.retain(|component| reply.static_pods.contains(&component.to_string()));
-        Ok(ControlPlaneHealth { failing, etcd: reply.etcd.map(wire::decode_members), static_pods })
-    }
-
-    async fn operate(
-        &self,
-        cluster: &ClusterName,
-        step: &Step,
-        id: &str,
-        expires_at: Timestamp,
-    ) -> Result<StepStatus, String> {
-        let request = pb::RunRenewalRequest {
-            node_name: step.node.to_string(),
-            operation_id: id.to_owned(),
-            expires_at: expires_at.seconds(),
-            action: step.action.to_string(),
-        };
-        let call = async |mut client: Client| client.run_renewal(request).await;
-        let reply = self.call_control_plane(cluster, (&step.node, &step.address), call).await;
-        let reply = reply.map_err(|obstacle| obstacle.detail)?;
-        match reply.state() {
-            pb::OperationState::Running => Ok(StepStatus::Running),
-            pb::OperationState::Failed => Ok(StepStatus::Failed(text::clean(&reply.error))),
-            pb::OperationState::Succeeded => {
-                let was_skipped =
-                    |component: &&Component| reply.skipped.contains(&component.to_string());
-                let skipped = Component::ALL.iter().filter(was_skipped);
-                Ok(StepStatus::Succeeded { skipped: skipped.copied().collect() })
-            }
-            pb::OperationState::Unspecified => Err("its reply has no state that we know".into()),
         }
     }
 }

@@ -30,7 +30,7 @@ use notafter_proto::{
     self as pb,
     fleet_server::{Fleet, FleetServer},
 };
-use notafter_transport::{clock, identity::Identity, rpc};
+use notafter_transport::{identity::Identity, rpc};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 

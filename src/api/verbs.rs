@@ -61,7 +61,7 @@ impl Api {
             cluster: Some(encode::cluster(view)),
             maintenance: Some(encode::maintenance(&view.cluster, &self.policy)),
             nodes_by_health: counts.map(|(health, count)| (health.to_string(), *count)).collect(),
-            first_node_expiry: tally.as_ref().and_then(|tally| tally.first_to_expire.first_date()),
+            first_node_expiry: tally.as_ref().and_then(|tally| tally.first_expiry),
             problems: encode::problems(&problems, now),
         })
     }

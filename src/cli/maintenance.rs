@@ -10,6 +10,7 @@ use super::{
     Found, Result,
     client::{Client, Connection, or_all},
     output::{self, Confirmation, Output, moment, relative},
+    repairs::RunRotation,
 };
 
 pub async fn get(client: &mut Client, cluster: &ClusterName) -> Result<pb::Maintenance> {
@@ -65,13 +66,16 @@ impl Maintenance {
     }
 }
 
-/// Record an etcd encryption key rotation that other tooling runs
+/// Rotate etcd's encryption key, or record a rotation that other tooling runs
 #[derive(Subcommand)]
-#[command(
-    after_help = "Example:\n  notafter rotation report prod --state running --phase re-encrypt"
-)]
+#[command(after_help = "Example:\n  notafter rotation run prod --dry-run")]
 pub enum Rotation {
-    /// Report how it stands. It holds the cluster's lock until it succeeds
+    /// Give every API server a new key, rewrite what is encrypted, and remove the old key
+    #[command(
+        after_help = "Examples:\n  notafter rotation run prod --dry-run\n  notafter rotation run prod"
+    )]
+    Run(RunRotation),
+    /// Report how other tooling's rotation stands. It holds the cluster's lock until it succeeds
     #[command(
         after_help = "Example:\n  notafter rotation report prod --state running --phase re-encrypt"
     )]
@@ -88,7 +92,10 @@ pub enum Rotation {
 
 impl Rotation {
     pub async fn run(self, connection: &Connection) -> Result {
-        let Self::Report { cluster, state, phase } = self;
+        let (cluster, state, phase) = match self {
+            Self::Run(run) => return run.run(connection).await,
+            Self::Report { cluster, state, phase } => (cluster, state, phase),
+        };
         let request = pb::ReportRotationRequest {
             cluster: cluster.to_string(),
             state: state.to_string(),
@@ -110,10 +117,8 @@ pub fn result(cycle: &pb::Cycle) -> String {
         (reason, detail) => format!("{detail} ({reason})"),
     };
     if !cycle.skipped.is_empty() {
-        text += &format!(
-            "; with no manifest, so neither checked nor restarted: {}",
-            cycle.skipped.join(", ")
-        );
+        text +=
+            &format!("; not there, so neither checked nor restarted: {}", cycle.skipped.join(", "));
     }
     text
 }
@@ -142,19 +147,33 @@ fn describe(maintenance: &pb::Maintenance) -> String {
         ["Lock:".into(), lock],
         ["etcd key rotation:".into(), rotation],
     ];
-    let header = ["CYCLE", "STATE", "STARTED BY", "ACCEPTED", "RESULT"];
+    let header = ["CYCLE", "STATE", "STARTED BY", "ACCEPTED", "KIND", "RESULT"];
     let cycles = output::table(&header, maintenance.cycles.iter().map(cycle_row));
     format!("{}\n\n{cycles}", output::table(&[], facts))
 }
 
-fn cycle_row(cycle: &pb::Cycle) -> [String; 5] {
+fn cycle_row(cycle: &pb::Cycle) -> [String; 6] {
     let trigger = if cycle.scheduled { "schedule" } else { "operator" };
     let accepted = moment(Some(cycle.accepted_at));
-    [cycle.id.clone(), cycle.state.clone(), trigger.into(), accepted, result(cycle)]
+    [
+        cycle.id.clone(),
+        cycle.state.clone(),
+        trigger.into(),
+        accepted,
+        output::or_dash(&cycle.kind).to_string(),
+        result(cycle),
+    ]
+}
+
+pub fn steps_json(cycle: &pb::Cycle) -> Value {
+    let step = |step: &pb::CycleStep| {
+        let missed = step.missed.then_some(true);
+        output::compact(json!({"node": step.node, "action": step.action, "missed": missed}))
+    };
+    cycle.steps.iter().map(step).collect()
 }
 
 pub fn cycle_json(cycle: &pb::Cycle) -> Value {
-    let steps = cycle.steps.iter().map(|step| json!({"node": step.node, "action": step.action}));
     output::compact(json!({
         "id": cycle.id,
         "state": cycle.state,
@@ -163,9 +182,11 @@ pub fn cycle_json(cycle: &pb::Cycle) -> Value {
         "detail": cycle.detail,
         "acceptedAt": output::time(Some(cycle.accepted_at)),
         "endedAt": output::time(cycle.ended_at),
-        "steps": steps.collect::<Value>(),
+        "kind": cycle.kind,
+        "steps": steps_json(cycle),
         "stepsDone": cycle.steps_done,
         "skipped": cycle.skipped,
+        "advice": (!cycle.advice.is_empty()).then_some(&cycle.advice),
     }))
 }
 

@@ -14,9 +14,10 @@ mod ledger;
 mod maintenance;
 mod manual;
 mod node;
+mod operation;
 mod output;
 mod pki;
-mod renew;
+mod repairs;
 mod revoke;
 mod servers;
 mod silence;
@@ -93,7 +94,11 @@ enum Fleet {
     Certs(certs::Certs),
     #[command(subcommand)]
     Silence(silence::Silence),
-    Renew(renew::Renew),
+    Renew(repairs::Renew),
+    #[command(subcommand)]
+    Ca(repairs::Ca),
+    #[command(subcommand)]
+    Kubelet(repairs::Kubelet),
     #[command(subcommand)]
     Maintenance(maintenance::Maintenance),
     #[command(subcommand)]
@@ -205,6 +210,8 @@ impl Fleet {
             Self::Certs(command) => command.run(connection).await,
             Self::Silence(command) => command.run(connection).await,
             Self::Renew(command) => command.run(connection).await,
+            Self::Ca(command) => command.run(connection).await,
+            Self::Kubelet(command) => command.run(connection).await,
             Self::Maintenance(command) => command.run(connection).await,
             Self::Rotation(command) => command.run(connection).await,
             Self::Audit(command) => command.run(connection).await,

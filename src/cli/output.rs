@@ -122,6 +122,10 @@ pub struct Confirmation {
 }
 
 impl Confirmation {
+    pub fn is_given(&self) -> bool {
+        self.yes
+    }
+
     pub fn will_ask(&self) -> bool {
         !self.yes && io::stdin().is_terminal()
     }

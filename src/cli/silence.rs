@@ -54,8 +54,8 @@ pub enum Silence {
 
 #[derive(Clone)]
 pub struct Target {
-    cluster: ClusterName,
-    node: Option<NodeName>,
+    pub cluster: ClusterName,
+    pub node: Option<NodeName>,
 }
 
 impl FromStr for Target {

@@ -2,7 +2,9 @@
 
 mod inspections;
 mod inventory;
+mod page;
 mod registered;
+mod tallies;
 mod verdicts;
 
 use std::{
@@ -11,21 +13,18 @@ use std::{
 };
 
 use futures::TryStreamExt;
-use notafter_model::{
-    fleet::{
-        Cluster, ClusterId, Node, NodeId, Revision,
-        labels::Selector,
-        names::{ClusterName, NodeName},
-    },
-    operations::Peer,
+use notafter_model::fleet::{
+    Cluster, ClusterId, Node, NodeId, Revision,
+    labels::Selector,
+    names::{ClusterName, NodeName},
 };
 
 pub(super) use self::registered::registered;
-pub use self::{inventory::FirstExpiries, verdicts::Findings};
+pub use self::{inventory::FirstExpiries, page::Link, verdicts::Findings};
 use super::{
     database::Database,
     error::{Error, Result, no_cluster, no_node},
-    rows::{ClusterView, NodeRow, parse, select_clusters, select_nodes},
+    rows::{ClusterView, NodeRow, select_clusters, select_nodes},
     session::Session,
     turns::Turns,
 };
@@ -168,18 +167,6 @@ impl Queries {
         };
         let rows = self.database.read(read).await?;
         Ok(rows.into_iter().map(|row| (row.cluster_id, row.decode())).collect())
-    }
-
-    pub async fn control_plane(&self, cluster: ClusterId) -> Result<Vec<Peer>> {
-        let read = |mut session: Session| async move {
-            let query = sqlx::query!(
-                "SELECT name, address FROM nodes WHERE cluster_id = $1 AND joined AND role = 'control-plane' ORDER BY name",
-                cluster
-            );
-            Ok(query.fetch_all(session.db()).await?)
-        };
-        let rows = self.database.read(read).await?;
-        rows.into_iter().map(|row| Ok((parse(&row.name)?, parse(&row.address)?))).collect()
     }
 
     /// The nodes that a request of this revision still waits for.

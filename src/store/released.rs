@@ -3,7 +3,7 @@
 
 use notafter_model::{
     credentials::{Credential, Report, Role},
-    operations::{Maintenance, Operation, OperationKind, Step, StepState},
+    operations::{Consent, EndReason, Maintenance, Operation, OperationKind, Step, StepState},
     time::DAY,
 };
 use serde_json::{Value, json};
@@ -30,13 +30,27 @@ pub fn maintenance(maintenance: &Maintenance) -> Value {
     json!({
         "schedule": schedule.as_ref().map(|schedule| json!({"since": schedule.since, "failed": schedule.failed})),
         "lock": lock.as_ref().map(|lock| json!({"holder": lock.holder, "retained": lock.retained})),
-        "cycles": operations.iter().map(cycle).collect::<Value>(),
+        "cycles": operations.iter().filter(|operation| !is_hidden(operation)).map(cycle).collect::<Value>(),
         "rotation": rotation,
     })
 }
 
+/// 0.1.0 would take it for a renewal, or fail on its steps. It sees only the lock.
+pub fn is_hidden(operation: &Operation) -> bool {
+    let consents = operation.steps().iter().map(|step| step.action.consent());
+    consents.chain([operation.request.kind.consent()]).any(|consent| consent != Consent::Renewal)
+}
+
 fn cycle(operation: &Operation) -> Value {
-    let Operation { request, accepted_at, plan, end } = operation;
+    let Operation { request, accepted_at, plan, end, .. } = operation;
+    let known = |reason| match reason {
+        EndReason::WindowClosed => EndReason::Unchanged,
+        EndReason::NotAllowed
+        | EndReason::IntermediateCa
+        | EndReason::NotEncrypted
+        | EndReason::KmsProvider => EndReason::NodeNotReady,
+        reason => reason,
+    };
     let step =
         |step: &Step| json!({"node": step.node, "address": step.address, "action": step.action});
     let step_expires_at = operation.steps().iter().find_map(|step| match step.state {
@@ -56,7 +70,7 @@ fn cycle(operation: &Operation) -> Value {
         "steps_done": operation.steps_done(),
         "step_expires_at": step_expires_at,
         "skipped": operation.skipped(),
-        "end": end.as_ref().map(|end| json!({"at": end.at, "reason": end.reason, "detail": end.detail})),
+        "end": end.as_ref().map(|end| json!({"at": end.at, "reason": known(end.reason), "detail": end.detail})),
     })
 }
 

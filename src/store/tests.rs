@@ -2,6 +2,7 @@
 
 mod fencing;
 mod operations;
+mod tallies;
 
 use std::sync::Arc;
 

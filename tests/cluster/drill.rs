@@ -82,11 +82,7 @@ fn leave_an_old_csr(cluster: &Cluster, shell: &Shell) {
         },
     });
     let file = write(format!("{}/csr.json", shell.dir), csr.to_string());
-    let pki = cluster.first().at("/etc/kubernetes/pki/etcd");
-    let etcdctl = format!(
-        "etcdctl --endpoints {}:2379 --cacert {pki}/ca.crt --cert {pki}/peer.crt --key {pki}/peer.key",
-        cluster.first().address
-    );
+    let etcdctl = cluster.etcdctl();
     shell.run(&format!("{etcdctl} put /registry/certificatesigningrequests/drill < {file}")).ok();
     cluster.get("csr drill");
 }

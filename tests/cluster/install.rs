@@ -90,7 +90,7 @@ fn assert_dates_are_kubeadms(node: &Node, shown: &Value) {
     }
 }
 
-fn agent_containers(cluster: &Cluster) -> Vec<String> {
+pub fn agent_containers(cluster: &Cluster) -> Vec<String> {
     each(&cluster.get(AGENT_PODS)["items"], "/status/containerStatuses/0/containerID")
 }
 
@@ -131,17 +131,23 @@ pub fn reloaded_identity(cluster: &Cluster, shell: &Shell) {
     assert_eq!(agent_containers(cluster), containers);
 }
 
-pub fn systemd_agents(cluster: &Cluster, shell: &Shell) {
+pub fn systemd_agent(node: &Node, shell: &Shell) {
     let block = &blocks("install.md", "The systemd agent, hand-issued")[0];
     let (at_the_desk, on_the_node) = block.split_once("\n\n").unwrap();
-    for node in cluster.control_planes() {
-        shell.run(&format!("rm -rf tls\n{}", at_the_desk.replace("cp-1", &node.name))).ok();
-        let mut copy = command("cp");
-        copy.args(["-r", &format!("{}/tls", shell.dir)]);
-        copy.args(["notafter", "notafter-agent"].map(|name| format!("{}/{name}", binaries())));
-        copy.arg(checkout("packaging/notafter-agent.service")).arg(node.at("/root")).run().ok();
-        node.shell(on_the_node).ok();
+    let mut at_the_desk = at_the_desk.replace("cp-1", &node.name);
+    if !node.is_control_plane() {
+        at_the_desk = at_the_desk.replace(" --control-plane", "");
     }
+    shell.run(&format!("rm -rf tls\n{at_the_desk}")).ok();
+    let mut copy = command("cp");
+    copy.args(["-r", &format!("{}/tls", shell.dir)]);
+    copy.args(["notafter", "notafter-agent"].map(|name| format!("{}/{name}", binaries())));
+    copy.arg(checkout("packaging/notafter-agent.service")).arg(node.at("/root")).run().ok();
+    node.shell(on_the_node).ok();
+}
+
+pub fn systemd_agents(cluster: &Cluster, shell: &Shell) {
+    cluster.control_planes().iter().for_each(|node| systemd_agent(node, shell));
     let workers = cluster.nodes.len() - cluster.control_planes().len();
     wait_eq(|| agent_containers(cluster).len(), workers);
     wait_until_healthy(cluster, shell);

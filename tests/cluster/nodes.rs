@@ -8,7 +8,7 @@ use std::{
 use notafter_testbed::{
     checkout,
     process::{Ran, Run, command, notafter},
-    read,
+    read, temp_dir,
 };
 use serde_json::Value;
 
@@ -86,9 +86,23 @@ impl Cluster {
         kubectl.words(words).run()
     }
 
+    /// The start of a command line.
+    pub fn etcdctl(&self) -> String {
+        let (address, pki) = (&self.first().address, self.first().at("/etc/kubernetes/pki/etcd"));
+        format!(
+            "etcdctl --endpoints {address}:2379 --cacert {pki}/ca.crt --cert {pki}/peer.crt --key {pki}/peer.key"
+        )
+    }
+
     pub fn get(&self, words: &str) -> Value {
         eventually(|| self.kubectl(&format!("get -o json {words}"))).parse().unwrap()
     }
+}
+
+/// Runs commands outside the nodes, and gives their output.
+pub fn in_scratch_folder(commands: &str) -> String {
+    let folder = temp_dir();
+    command("sh").args(["-ec", commands]).current_dir(folder.path()).run().ok()
 }
 
 /// The folder of the `notafter` and `notafter-agent` under test.

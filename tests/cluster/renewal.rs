@@ -2,21 +2,21 @@
 
 use notafter_testbed::{
     controller::{Bed, Controller},
-    each, read, wait_eq, wait_until,
+    read, wait_eq, wait_until,
 };
 use serde_json::Value;
 
 use crate::{
     manual::Shell,
     nodes::{Cluster, Node, eventually},
-    traffic,
+    repairs, traffic,
 };
 
 const PKI: &str = "/etc/kubernetes/pki";
 const STATIC_PODS: &str = "etcd kube-apiserver kube-controller kube-scheduler kube-vip";
 
 pub struct Management {
-    controller: Controller,
+    pub controller: Controller,
     _bed: Bed,
 }
 
@@ -37,7 +37,7 @@ impl Management {
         management
     }
 
-    fn wait_until_healthy(&self, cluster: &Cluster) {
+    pub fn wait_until_healthy(&self, cluster: &Cluster) {
         for node in &cluster.nodes {
             eventually(|| self.controller.cli(&format!("inspect prod/{}", node.name)));
         }
@@ -58,25 +58,8 @@ pub fn renew(cluster: &Cluster, management: &Management) {
     for node in &control_planes {
         node.shell("kubeadm certs renew scheduler.conf").ok();
     }
-    let renew = || management.controller.cli("renew prod");
-    let (renewed, traffic) = traffic::during(cluster, renew);
+    let renewed = traffic::unharmed(cluster, || management.controller.cli("renew prod"));
     renewed.exits(0).says("succeeded: renewed");
-
-    let stored = each(&cluster.get("configmaps -n traffic")["items"], "/metadata/name");
-    let lost: Vec<_> = traffic.written.iter().filter(|name| !stored.contains(name)).collect();
-    println!(
-        "{} writes, {} lost, {} failed; the virtual address refused {} connections",
-        traffic.written.len(),
-        lost.len(),
-        traffic.failed.len(),
-        traffic.refused_at_virtual_address
-    );
-    assert!(!traffic.written.is_empty() && lost.is_empty(), "{lost:?}");
-    // A lone API server is down while it restarts.
-    if control_planes.len() > 1 {
-        assert!(traffic.failed.is_empty(), "{:?}", traffic.failed);
-        assert_eq!(traffic.refused_at_virtual_address, 0);
-    }
 
     assert_eq!(cluster.first().fingerprint(&lasting), lasting_before);
     for (index, node) in control_planes.iter().enumerate() {
@@ -92,13 +75,19 @@ pub fn renew(cluster: &Cluster, management: &Management) {
     print!("the agent, after renewing: {}", cluster.first().shell(resident).ok());
 }
 
-pub fn rescue(cluster: &Cluster, management: &Management) {
+/// The kubelets of `lost` have expired too.
+pub fn rescue(cluster: &Cluster, management: &Management, lost: &[&Node]) {
     let control_planes = cluster.control_planes();
     cluster.kubectl("create configmap precious").ok();
     control_planes.iter().for_each(|node| node.reissue("all", "1s"));
-    control_planes.iter().for_each(|node| node.halt());
-    control_planes.iter().for_each(|node| node.boot());
-    for node in &control_planes {
+    lost.iter().for_each(|node| repairs::kubelet::expire(cluster, node));
+    cluster.nodes.iter().for_each(Node::halt);
+    cluster.nodes.iter().for_each(Node::boot);
+    for node in lost {
+        eventually(|| node.shell("systemctl is-active notafter-agent"));
+    }
+    for node in control_planes.iter().filter(|node| lost.iter().all(|lost| lost.name != node.name))
+    {
         // The API server says so of a lone etcd, and etcd of its peers.
         let refusal = "grep -rqs 'certificate has expired' /var/log/pods";
         eventually(|| node.shell(&format!("systemctl is-active notafter-agent && {refusal}")));

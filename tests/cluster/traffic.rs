@@ -1,4 +1,4 @@
-//! Clients that keep using the API while it is renewed.
+//! Clients that keep using the API while an operation runs.
 
 use std::{
     io::ErrorKind,
@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use notafter_testbed::{http_builder, read};
+use notafter_testbed::{each, http_builder, read};
 use reqwest::{Certificate, StatusCode, blocking::Client};
 use serde_json::json;
 
@@ -17,23 +17,46 @@ use crate::nodes::{Cluster, VIRTUAL_ADDRESS};
 const PACE: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
-pub struct Traffic {
-    /// The ConfigMaps, in the namespace `traffic`, that a server said it had stored.
-    pub written: Vec<String>,
+struct Traffic {
+    /// The Secrets that a server said it had stored.
+    written: Vec<String>,
     /// For each write that no server took, what each one answered.
-    pub failed: Vec<Vec<String>>,
+    failed: Vec<Vec<String>>,
     /// How often the virtual address led to a node whose API server was down.
-    pub refused_at_virtual_address: usize,
+    refused_at_virtual_address: usize,
 }
 
 struct Writer {
     client: Client,
+    namespace: String,
     token: String,
     servers: Vec<String>,
 }
 
-pub fn during<T: Send>(cluster: &Cluster, work: impl FnOnce() -> T + Send) -> (T, Traffic) {
+/// Fails if a write was lost during the work, or with several servers, if one failed.
+pub fn unharmed<T: Send>(cluster: &Cluster, work: impl FnOnce() -> T + Send) -> T {
     let writer = Writer::new(cluster);
+    let (result, traffic) = during(&writer, work);
+    let stored = cluster.get(&format!("secrets -n {}", writer.namespace));
+    let stored = each(&stored["items"], "/metadata/name");
+    let lost: Vec<_> = traffic.written.iter().filter(|name| !stored.contains(name)).collect();
+    println!(
+        "{} writes, {} lost, {} failed; the virtual address refused {} connections",
+        traffic.written.len(),
+        lost.len(),
+        traffic.failed.len(),
+        traffic.refused_at_virtual_address
+    );
+    assert!(!traffic.written.is_empty() && lost.is_empty(), "{lost:?}");
+    // A lone API server is down while it restarts.
+    if writer.servers.len() > 1 {
+        assert!(traffic.failed.is_empty(), "{:?}", traffic.failed);
+        assert_eq!(traffic.refused_at_virtual_address, 0);
+    }
+    result
+}
+
+fn during<T: Send>(writer: &Writer, work: impl FnOnce() -> T + Send) -> (T, Traffic) {
     let is_over = AtomicBool::new(false);
     let mut traffic = Traffic::default();
     thread::scope(|scope| {
@@ -68,19 +91,19 @@ fn count_refusals(is_over: &AtomicBool) -> usize {
 
 impl Writer {
     fn new(cluster: &Cluster) -> Self {
-        for words in [
-            "namespace traffic",
-            "serviceaccount writer",
-            "role writer --verb create --resource configmaps",
-            "rolebinding writer --role writer --serviceaccount traffic:writer",
-        ] {
-            cluster.kubectl(&format!("-n traffic create {words}")).ok();
-        }
+        let namespace = format!("traffic-{}", jiff::Timestamp::now().as_second());
+        let create = |words: &str| cluster.kubectl(&format!("-n {namespace} create {words}")).ok();
+        create(&format!("namespace {namespace}"));
+        create("serviceaccount writer");
+        create("role writer --verb create --resource secrets");
+        create(&format!("rolebinding writer --role writer --serviceaccount {namespace}:writer"));
+        let token = create("token writer").trim().to_owned();
         let ca = read(cluster.first().at("/etc/kubernetes/pki/ca.crt"));
         let client = http_builder().tls_certs_only([Certificate::from_pem(ca.as_bytes()).unwrap()]);
         Self {
             client: client.timeout(Duration::from_secs(10)).build().unwrap(),
-            token: cluster.kubectl("-n traffic create token writer").ok().trim().to_owned(),
+            namespace,
+            token,
             servers: cluster.control_planes().iter().map(|node| node.address.clone()).collect(),
         }
     }
@@ -89,7 +112,7 @@ impl Writer {
     fn write(&self, name: &str) -> Result<(), Vec<String>> {
         let mut answers = Vec::new();
         for server in &self.servers {
-            let url = format!("https://{server}:6443/api/v1/namespaces/traffic/configmaps");
+            let url = format!("https://{server}:6443/api/v1/namespaces/{}/secrets", self.namespace);
             let request = self.client.post(url).bearer_auth(&self.token);
             let reply = request.json(&json!({"metadata": {"name": name}})).send();
             match reply.map(|reply| reply.status()) {

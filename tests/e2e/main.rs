@@ -33,6 +33,7 @@ mod ledger;
 mod manual;
 mod packaging;
 mod renewal;
+mod repairs;
 mod replicas;
 mod sample;
 mod served;

@@ -17,7 +17,7 @@ use notafter_testbed::{
 use serde_json::Value;
 
 /// `--rootfs` needs root, which a user namespace gives. `script` runs in place of `$kubeadm`.
-pub fn agent(bed: &Bed, tree: &Tree, script: &str) -> Agent {
+pub fn kubeadm_wrapper(tree: &Tree, script: &str) -> String {
     let path = tree.at("/kubeadm-wrapper");
     let wrapper = format!(
         "#!/bin/sh\ncd {}\nkubeadm=\"unshare --map-root-user kubeadm $*\"\n{script}\n",
@@ -25,17 +25,22 @@ pub fn agent(bed: &Bed, tree: &Tree, script: &str) -> Agent {
     );
     // By a child, since a file that any thread here holds open for writing can't be run.
     command("install").args(["-m755", "/dev/stdin", &path]).feed(&wrapper).ok();
+    path
+}
+
+pub fn agent(bed: &Bed, tree: &Tree, script: &str) -> Agent {
+    let path = kubeadm_wrapper(tree, script);
     bed.agent("prod --control-plane", tree, &format!("--allow-renewal --kubeadm {path}"))
 }
 
-fn kubectl(tree: &Tree, conf: &str, words: &str) -> Ran {
+pub fn kubectl(tree: &Tree, conf: &str, words: &str) -> Ran {
     command("kubectl")
         .args(["--kubeconfig", &tree.at(&format!("/etc/kubernetes/{conf}.conf"))])
         .words(words)
         .run()
 }
 
-fn maintenance(controller: &Controller) -> Value {
+pub fn maintenance(controller: &Controller) -> Value {
     controller.json("maintenance show prod")
 }
 

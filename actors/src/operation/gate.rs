@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use notafter_model::{
     fleet::{Cluster, csr::ReadError, names::NodeName},
-    operations::{ControlPlaneHealth, EndReason, Gate, Listing, Obstacle, Peer},
+    operations::{
+        ControlPlaneHealth, EndReason, Gate, Listing, Obstacle, Operation, Step, key_rotation,
+    },
 };
 use tokio::time::{Instant, sleep};
 
+use super::Turn;
 use crate::shared::Ports;
 
 const RETRY: Duration = Duration::from_secs(3);
@@ -16,45 +19,70 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(15);
 const LATER_PATIENCE: Duration = Duration::from_secs(120);
 const LISTING_TRIES: u32 = 3;
 
-/// `index` is that of the step behind the gate.
-pub async fn pass(
-    ports: &Ports,
-    cluster: &Cluster,
-    nodes: &[Peer],
-    gate: Gate,
-    index: usize,
-) -> Result<(), Obstacle> {
-    let deadline = Instant::now() + if index == 0 { FIRST_PATIENCE } else { LATER_PATIENCE };
-    loop {
-        let outcome = match gate {
-            Gate::Open => Ok(()),
-            Gate::ControlPlaneHealthy => check_control_plane(ports, cluster, nodes).await,
-        };
-        if outcome.is_ok() || Instant::now() >= deadline {
-            return outcome;
+type Probed = Vec<(NodeName, ControlPlaneHealth)>;
+
+impl Turn {
+    pub(super) async fn pass_gate(
+        &self,
+        operation: &Operation,
+        index: usize,
+        step: &Step,
+    ) -> Result<(), Obstacle> {
+        let is_hurried = index == 0 || step.gate == Gate::NodeAnswers;
+        let deadline = Instant::now() + if is_hurried { FIRST_PATIENCE } else { LATER_PATIENCE };
+        loop {
+            let outcome = match step.gate {
+                Gate::Open => Ok(()),
+                Gate::ControlPlaneHealthy => self.check_control_plane().await,
+                Gate::NodeAnswers => self.check_node(operation, step).await,
+                Gate::KeysAgree => self.check_keys(operation, step).await,
+            };
+            if outcome.is_ok() || Instant::now() >= deadline {
+                return outcome;
+            }
+            sleep(RETRY).await;
         }
-        sleep(RETRY).await;
+    }
+
+    async fn check_control_plane(&self) -> Result<(), Obstacle> {
+        let probed = self.probe(ControlPlaneHealth::gate).await?;
+        match list(&self.shared.ports, &self.cluster, &probed).await {
+            Some(listing) => listing.gate(&probed).map_err(closed),
+            None => Ok(()),
+        }
+    }
+
+    async fn check_node(&self, operation: &Operation, step: &Step) -> Result<(), Obstacle> {
+        let member = step.member(&self.members).ok_or_else(|| closed("it is gone".into()))?;
+        let consent = operation.request.kind.consent_for(step.action);
+        self.shared.ports.agents.survey_repair(&self.cluster.name, member, consent).await.map(drop)
+    }
+
+    /// No etcd is restarted, so none need be spared.
+    async fn check_keys(&self, operation: &Operation, step: &Step) -> Result<(), Obstacle> {
+        self.probe(ControlPlaneHealth::components_answer).await?;
+        let new_key = key_rotation::key_name(&operation.request.id);
+        key_rotation::gate(&self.planning().api_servers().await, step.action, &new_key)
+    }
+
+    async fn probe(
+        &self,
+        judge: fn(&ControlPlaneHealth) -> Result<(), String>,
+    ) -> Result<Probed, Obstacle> {
+        let mut probed = Vec::new();
+        for node in self.control_plane() {
+            let (name, _) = node;
+            let health = self.shared.ports.agents.health(&self.cluster.name, node).await;
+            let health = health.map_err(|obstacle| closed(obstacle.detail).on(name))?;
+            judge(&health).map_err(|why| closed(why).on(name))?;
+            probed.push((name.clone(), health));
+        }
+        Ok(probed)
     }
 }
 
-async fn check_control_plane(
-    ports: &Ports,
-    cluster: &Cluster,
-    nodes: &[Peer],
-) -> Result<(), Obstacle> {
-    let closed = |why| Obstacle::new(EndReason::GateFailed, why);
-    let mut probed = Vec::new();
-    for node in nodes {
-        let (name, _) = node;
-        let health = ports.agents.health(&cluster.name, node).await;
-        let health = health.map_err(|obstacle| closed(obstacle.detail).on(name))?;
-        health.gate().map_err(|why| closed(why).on(name))?;
-        probed.push((name.clone(), health));
-    }
-    match list(ports, cluster, &probed).await {
-        Some(listing) => listing.gate(&probed).map_err(closed),
-        None => Ok(()),
-    }
+fn closed(why: String) -> Obstacle {
+    Obstacle::new(EndReason::GateFailed, why)
 }
 
 /// `None` if no kubeconfig lets us look. That closes no gate: the kubeconfig may have expired

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use notafter_model::{
     credentials::Note,
-    fleet::{RenewalMode, csr::ReadError},
+    fleet::{RenewalMode, csr::ReadError, windows::Windows},
     operations::{
         Action, Action::*, Component, ControlPlaneHealth, EndReason, EtcdMembers, Listing,
         Maintenance, OperationKind, Request,
@@ -242,4 +242,39 @@ async fn an_operation_that_the_database_lost_keeps_its_lock_and_starts_nothing_m
     sleep(HOUR).await;
     assert_eq!(renewed(&world), ["n1"]);
     assert_eq!(ending(&world), (Some(EndReason::Unconfirmed), true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn scheduled_work_waits_for_a_window_and_starts_no_node_after_it_closes() {
+    let world = World::new(3);
+    (1..=3).for_each(|node| expires_in(&world, node, 9));
+    let windows = |text| Windows::parse(&[text]).unwrap();
+    world.change(|data| {
+        data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now());
+        data.cluster.windows = windows("Sat 02:00-06:00 UTC");
+    });
+    world.start(POLICY).await;
+    let opens_in = world.data.lock().cluster.windows.next_open(world.clock.now());
+    sleep(opens_in.since(world.clock.now()) - MINUTE).await;
+    assert_eq!(stored(&world).operations, []);
+
+    sleep(MINUTE + OPERATION_TIME / 2).await;
+    world.change(|data| data.cluster.windows = windows("Sun 02:00-06:00 UTC"));
+    sleep(HOUR * 20).await;
+    assert_eq!(renewed(&world), ["n1"]);
+    assert_eq!(ending(&world), (Some(EndReason::WindowClosed), false));
+
+    expires_in(&world, 1, 365);
+    sleep(HOUR * 5).await;
+    assert_eq!(renewed(&world), ["n1", "n2", "n3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_operator_need_not_wait_for_a_window() {
+    let world = World::new(3);
+    world.change(|data| data.cluster.windows = Windows::parse(&["Sat 02:00-06:00 UTC"]).unwrap());
+    world.request(Request { force: true, ..Request::default() });
+    world.start(POLICY).await;
+    sleep(HOUR).await;
+    assert_eq!(ending(&world), (Some(EndReason::Renewed), false));
 }

@@ -3,8 +3,11 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Context;
-use clap::Args;
-use notafter_model::fleet::names::{DEFAULT_AGENT_PORT, NodeName};
+use clap::{ArgGroup, Args};
+use notafter_model::{
+    fleet::names::{DEFAULT_AGENT_PORT, NodeName},
+    operations::Consent,
+};
 use notafter_transport::{
     runtime::{Threads, block_on},
     serve,
@@ -15,6 +18,7 @@ use crate::{
     host::root::Root,
     inspect::Scope,
     link::{self, Identification, enrolment::JoinFlags},
+    steps::Permits,
 };
 
 const NO_IDENTITY: &str = "give --tls-dir, which `notafter pki issue agent` makes, \
@@ -26,6 +30,7 @@ const NO_IDENTITY: &str = "give --tls-dir, which `notafter pki issue agent` make
 Examples:
   notafter agent --join notafter.example.com:15004 --token-file token --node-name cp-1
   notafter agent --listen 0.0.0.0:15005 --tls-dir /etc/notafter/tls --node-name cp-1")]
+#[command(group(ArgGroup::new("renews").multiple(true).args(["allow_renewal", "allow_ca_extension"])))]
 pub struct Flags {
     /// IP:PORT, or an IP address alone for port 15005
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:15005", value_parser = |text: &str| serve::parse_address(text, Some(DEFAULT_AGENT_PORT)))]
@@ -46,9 +51,21 @@ pub struct Flags {
     /// Let the controller renew certificates and restart the control plane
     #[arg(long)]
     allow_renewal: bool,
+    /// Let the controller extend the cluster's CAs, renew what they cut short, and restart what uses them
+    #[arg(long)]
+    allow_ca_extension: bool,
+    /// Let the controller give this kubelet a new certificate, and on a control plane, sign other kubelets'
+    #[arg(long)]
+    allow_kubelet_rescue: bool,
+    /// Let the controller rotate etcd's encryption key and restart the API server
+    #[arg(long)]
+    allow_key_rotation: bool,
     /// The program that renews
-    #[arg(long, value_name = "PATH", default_value = "kubeadm", requires = "allow_renewal")]
+    #[arg(long, value_name = "PATH", default_value = "kubeadm", requires = "renews")]
     kubeadm: PathBuf,
+    /// The program to run with `restart kubelet` [default: systemctl, if --root is /]
+    #[arg(long, value_name = "PATH")]
+    systemctl: Option<PathBuf>,
     /// Let the controller fetch admin.conf, key included
     #[arg(long)]
     allow_kubeconfig_export: bool,
@@ -60,13 +77,30 @@ pub struct Flags {
 impl Flags {
     pub fn run(self, tls_dir: Option<PathBuf>) -> anyhow::Result<()> {
         let joining = self.join.joining(self.node_name.as_ref())?;
+        let root = Root::new(&self.root)?;
+        let given = [
+            (Consent::Renewal, self.allow_renewal),
+            (Consent::CaExtension, self.allow_ca_extension),
+            (Consent::KubeletRescue, self.allow_kubelet_rescue),
+            (Consent::KeyRotation, self.allow_key_rotation),
+        ];
+        let permits = Permits {
+            consents: given
+                .into_iter()
+                .filter_map(|(consent, is_on)| is_on.then_some(consent))
+                .collect(),
+            kubeadm: self.kubeadm,
+            systemctl: self
+                .systemctl
+                .or_else(|| root.is_whole_machine().then(|| "systemctl".into())),
+        };
         let options = link::Options {
             listen: self.listen,
-            root: Root::new(&self.root)?,
+            root,
             node_name: self.node_name,
             scope: self.scope,
             report_metadata: self.report_metadata,
-            kubeadm: self.allow_renewal.then_some(self.kubeadm),
+            permits,
             allow_kubeconfig_export: self.allow_kubeconfig_export,
         };
         block_on(Threads::One, "notafter-agent", self.log_format, async {

@@ -13,6 +13,7 @@ mod file;
 mod layouts;
 mod load;
 mod locate;
+mod places;
 mod restarts;
 mod served;
 mod setup;
@@ -31,6 +32,11 @@ use notafter_model::{
 use notafter_transport::clock;
 
 pub use self::{api_server::api_server, file::File, layouts::MARKS};
+pub(crate) use self::{
+    arguments::resolve,
+    places::Places,
+    signature::{KeyMatch, match_key, signs},
+};
 use crate::host::{glob::Glob, root::Root};
 
 pub const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
@@ -94,6 +100,9 @@ fn examine(root: &Root, scope: &Scope, given: Option<Role>, node_name: Option<&s
     if is_kubeadms && files.iter().any(|file| is_ca_without_key(&quick_root, file)) {
         setup.notes.push(Note::CaKeyAbsent);
     }
+    if is_kubeadms && files.iter().any(is_intermediate_ca) {
+        setup.notes.push(Note::IntermediateCa);
+    }
     drop_repeats(&mut files);
     files.sort_by_key(|file| (file.finding.credential, rank(&file.finding, now)));
     conclude(setup, files, given)
@@ -103,6 +112,11 @@ fn is_ca_without_key(root: &Root, file: &File) -> bool {
     file.finding.credential == Credential::KUBERNETES_CA
         && file.finding.state.certificate().is_some()
         && file.path.strip_suffix(".crt").is_some_and(|stem| !root.exists(&format!("{stem}.key")))
+}
+
+fn is_intermediate_ca(file: &File) -> bool {
+    file.finding.credential.is_kubeadms_ca()
+        && file.certificates.first().is_some_and(|ca| ca.subject != ca.issuer)
 }
 
 /// A copy of a CA is worth a line only if it says something that the CA's own does not.

@@ -1,21 +1,15 @@
-//! The node agent. It answers the controller alone, and changes nothing unless allowed to renew.
+//! The node agent. It answers the controller alone, and changes nothing that its flags do not allow.
 
 mod dial_out;
 pub mod enrolment;
 
-use std::{
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{net::SocketAddr, path::Path, sync::Arc};
 
 use anyhow::ensure;
 use notafter_model::{
-    credentials::{Note, Role},
     fleet::names::NodeName,
-    operations::{EndReason, Obstacle},
+    operations::{Consent, EndReason, Obstacle, Order},
     text,
-    time::Timestamp,
 };
 use notafter_proto::{
     self as pb,
@@ -26,7 +20,7 @@ use notafter_transport::{
     rpc,
     serve::{self, Listener},
     tls::TlsDir,
-    wire,
+    wire::{self, repairs},
 };
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status, service::Routes};
@@ -35,11 +29,12 @@ use self::enrolment::Joining;
 use crate::{
     host::root::Root,
     inspect::{ADMIN_CONF, Scope},
-    steps::Renewer,
+    steps::{Permits, Runner},
 };
 
 const MAX_CONNECTIONS: usize = 768;
-const MAX_REQUEST_BYTES: usize = 4 << 10;
+/// The largest holds three CAs.
+const MAX_REQUEST_BYTES: usize = 32 << 10;
 /// A dead network mount can block a thread for ever. This many, and no more, may be lost that way.
 const MAX_READERS: usize = 2;
 
@@ -66,15 +61,15 @@ pub struct Options {
     pub node_name: Option<NodeName>,
     pub scope: Scope,
     pub report_metadata: bool,
-    /// Set if renewal is allowed.
-    pub kubeadm: Option<PathBuf>,
+    pub permits: Permits,
     pub allow_kubeconfig_export: bool,
 }
 
 struct Agent {
     options: Options,
     is_enrolled: bool,
-    renewer: Option<Arc<Renewer>>,
+    /// Set if any change is allowed.
+    runner: Option<Arc<Runner>>,
     readers: Arc<Semaphore>,
 }
 
@@ -89,13 +84,13 @@ pub async fn run(options: Options, identification: Identification) -> anyhow::Re
 async fn answer(options: Options, identification: Identification) -> anyhow::Result<()> {
     let (address, root, scope) = (options.listen, options.root.clone(), options.scope.clone());
     // A renewal that a crash cut short is repaired here, which must not wait for the controller.
-    let renewer = match &options.kubeadm {
-        Some(kubeadm) => Some(Renewer::start(root.clone(), scope.clone(), kubeadm.clone()).await?),
-        None => None,
+    let runner = match options.permits.clone() {
+        permits if permits.consents.is_empty() => None,
+        permits => Some(Runner::start(root.clone(), scope.clone(), permits).await?),
     };
     let is_enrolled = matches!(identification, Identification::Enrolment(_));
     let agent =
-        Agent { options, is_enrolled, renewer, readers: Arc::new(Semaphore::new(MAX_READERS)) };
+        Agent { options, is_enrolled, runner, readers: Arc::new(Semaphore::new(MAX_READERS)) };
     let service = NodeAgentServer::new(agent).max_decoding_message_size(MAX_REQUEST_BYTES);
     let routes = rpc::router::<NodeAgentServer<Agent>>(Routes::new(service), |caller, _| {
         let refusal = || Status::permission_denied("an agent answers only the controller");
@@ -135,11 +130,22 @@ impl Agent {
         Ok(work.await.map_err(|_| Status::internal("reading the node's files failed"))?.0)
     }
 
-    fn renewer(&self) -> Result<&Arc<Renewer>, Status> {
-        self.renewer.as_ref().ok_or_else(|| {
-            Status::permission_denied("its agent was started without --allow-renewal")
-        })
+    fn runner(&self, consent: Consent) -> Result<Arc<Runner>, Status> {
+        let allowed = self.runner.clone().filter(|runner| runner.allows(consent));
+        allowed.ok_or_else(|| Status::permission_denied(consent.refusal()))
     }
+
+    fn admit(&self, step: &pb::RunRenewalRequest) -> Result<(Arc<Runner>, Order), Status> {
+        let order = repairs::decode_order(step).map_err(Status::invalid_argument)?;
+        if !order.consent.covers(order.action) {
+            return Err(Status::permission_denied(order.action.consent().refusal()));
+        }
+        Ok((self.runner(order.consent)?, order))
+    }
+}
+
+fn internal(error: anyhow::Error) -> Status {
+    Status::internal(format!("{error:#}"))
 }
 
 #[tonic::async_trait]
@@ -153,7 +159,7 @@ impl NodeAgent for Agent {
         let role = wire::decode_role(role)
             .ok_or_else(|| Status::invalid_argument("give the node's role"))?;
         let scope = self.options.scope.clone();
-        let renewer = self.renewer.clone().filter(|_| role == Role::ControlPlane);
+        let runner = self.runner.clone();
         let own_name = self.options.node_name.as_ref().map_or(node_name, NodeName::to_string);
         let report_metadata = self.options.report_metadata;
         let inspect = move |root: &Root| {
@@ -161,10 +167,9 @@ impl NodeAgent for Agent {
             if report_metadata {
                 inspection.report.metadata = inspection.metadata();
             }
-            if renewer.is_some_and(|renewer| {
-                renewer.has_kubeadm() && renewer.check_renewable(&inspection).is_ok()
-            }) {
-                inspection.report.notes.push(Note::RenewalAllowed);
+            if let Some(runner) = runner {
+                let notes = runner.consents_to_note(&inspection, role);
+                inspection.report.notes.extend(notes);
             }
             inspection
         };
@@ -194,8 +199,8 @@ impl NodeAgent for Agent {
         request: Request<pb::SurveyRenewalRequest>,
     ) -> Result<Response<pb::SurveyRenewalResponse>, Status> {
         self.check_addressee(&request.get_ref().node_name)?;
-        let survey = match self.renewer().cloned() {
-            Ok(renewer) => self.read(move |_| renewer.survey()).await?,
+        let survey = match self.runner(Consent::Renewal) {
+            Ok(runner) => self.read(move |_| runner.survey()).await?,
             Err(refusal) => Err(Obstacle::new(EndReason::RenewalNotAllowed, refusal.message())),
         };
         Ok(Response::new(match survey {
@@ -212,12 +217,31 @@ impl NodeAgent for Agent {
         }))
     }
 
+    async fn survey_repair(
+        &self,
+        request: Request<pb::SurveyRepairRequest>,
+    ) -> Result<Response<pb::SurveyRepairResponse>, Status> {
+        let pb::SurveyRepairRequest { node_name, consent } = request.into_inner();
+        self.check_addressee(&node_name)?;
+        let consent = consent.parse().map_err(|_| Status::invalid_argument("unknown consent"))?;
+        let survey = match self.runner(consent) {
+            Ok(runner) if consent == Consent::KeyRotation => runner.survey_rotation().await,
+            Ok(runner) => {
+                self.read(move |_| runner.survey_certificates(consent, &node_name)).await?
+            }
+            Err(refusal) => Err(Obstacle::new(EndReason::NotAllowed, refusal.message())),
+        };
+        Ok(Response::new(repairs::encode_survey(survey)))
+    }
+
     async fn probe_control_plane(
         &self,
         request: Request<pb::ProbeControlPlaneRequest>,
     ) -> Result<Response<pb::ProbeControlPlaneResponse>, Status> {
         self.check_addressee(&request.get_ref().node_name)?;
-        self.renewer()?;
+        if self.runner.is_none() {
+            return Err(Status::permission_denied(Consent::Renewal.refusal()));
+        }
         Ok(Response::new(crate::steps::probe::control_plane(&self.options.root).await))
     }
 
@@ -227,16 +251,19 @@ impl NodeAgent for Agent {
     ) -> Result<Response<pb::RunRenewalResponse>, Status> {
         let request = request.into_inner();
         self.check_addressee(&request.node_name)?;
-        let action =
-            request.action.parse().map_err(|_| Status::invalid_argument("unknown action"))?;
-        let id = &request.operation_id;
-        // It becomes the name of a directory.
-        let is_plain =
-            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        if !(1..=64).contains(&id.len()) || !id.bytes().all(is_plain) {
-            return Err(Status::invalid_argument("an operation id is 1 to 64 of a-z, 0-9 and '-'"));
-        }
-        let state = self.renewer()?.run(id, action, Timestamp::from_seconds(request.expires_at));
-        state.map(Response::new).map_err(|error| Status::internal(format!("{error:#}")))
+        let (runner, order) = self.admit(&request)?;
+        let status = runner.run(&order, &request.parcel).map_err(internal)?;
+        Ok(Response::new(repairs::encode_status(status)))
+    }
+
+    async fn supply(
+        &self,
+        request: Request<pb::SupplyRequest>,
+    ) -> Result<Response<pb::SupplyResponse>, Status> {
+        let pb::SupplyRequest { node_name, step, request } = request.into_inner();
+        self.check_addressee(&node_name)?;
+        let (runner, order) = self.admit(&step.unwrap_or_default())?;
+        let parcel = self.read(move |_| runner.supply(&order, &request)).await?;
+        Ok(Response::new(pb::SupplyResponse { parcel: parcel.map_err(internal)? }))
     }
 }

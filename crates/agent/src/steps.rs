@@ -1,156 +1,154 @@
-//! Renewal on one node: one operation at a time, each known by its id and resumed after a crash.
+//! Changes to one node: one step at a time, each known by its id and resumed after a crash.
 //!
-//! It replaces kubeadm's leaf certificates and restarts the static pods that use them. It changes
-//! nothing else.
+//! A request names an action from a closed set. Which files that changes, and which programs it
+//! runs, follows from the node's own configuration and the agent's flags.
 
 mod annotate;
+mod authority;
 mod certificates;
 mod dependents;
+mod encryption;
 pub mod files;
+mod handover;
 mod journal;
 mod kubeadm;
+mod kubelet;
+mod kubelet_certificate;
+mod kubernetes;
 mod operation;
 mod pod;
 pub mod probe;
 mod restart;
 mod runtime;
+mod signing;
+mod survey;
 
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 use notafter_model::{
-    credentials::{Layout, Role},
-    operations::{Action, Component, EndReason, Obstacle, renewal::Survey},
-    time::Timestamp,
+    operations::{Consent, EndReason, Obstacle, Order, StepStatus},
+    text,
 };
-use notafter_proto as pb;
 use parking_lot::Mutex;
 use tracing::Instrument;
 
 use self::{
+    handover::Awaited,
     journal::{Journal, Phase, Record},
-    pod::StaticPod,
 };
-use crate::{
-    host::{processes, root::Root},
-    inspect::{Inspection, Scope},
-};
+use crate::{host::root::Root, inspect::Scope};
 
-pub struct Renewer {
-    root: Root,
-    scope: Scope,
-    kubeadm: PathBuf,
-    journal: Journal,
-    /// The id of the operation that this process is carrying out.
-    running: Mutex<Option<String>>,
+/// What the node's owner has allowed, and with which programs.
+#[derive(Clone)]
+pub struct Permits {
+    pub consents: Vec<Consent>,
+    pub kubeadm: PathBuf,
+    /// `None` where the machine's own would restart another kubelet than the one under the root.
+    pub systemctl: Option<PathBuf>,
 }
 
-impl Renewer {
-    /// Resumes an operation that an earlier agent left unfinished.
-    pub async fn start(root: Root, scope: Scope, kubeadm: PathBuf) -> anyhow::Result<Arc<Self>> {
-        let journal = Journal::open(&root)
-            .await
-            .context("--allow-renewal needs to keep its progress on disk")?;
-        let renewer = Arc::new(Self { root, scope, kubeadm, journal, running: Mutex::default() });
-        if let Some(record) = renewer.journal.unfinished()? {
-            tracing::info!(operation = record.id, "resuming a renewal");
-            renewer.run(&record.id, record.action, record.expires_at)?;
+pub struct Runner {
+    root: Root,
+    scope: Scope,
+    permits: Permits,
+    journal: Journal,
+    /// The id of the step that this process is carrying out.
+    running: Mutex<Option<String>>,
+    /// The id of the step that waits for a parcel, and what it waits for.
+    awaited: Mutex<Option<(String, Awaited)>>,
+}
+
+enum Admission {
+    Recorded(Box<Record>),
+    Waiting { request: Vec<u8> },
+}
+
+impl Runner {
+    /// Resumes a step that an earlier agent left unfinished.
+    pub async fn start(root: Root, scope: Scope, permits: Permits) -> anyhow::Result<Arc<Self>> {
+        let journal = Journal::open(&root).await;
+        let journal =
+            journal.context("an agent that changes its node keeps its progress on disk")?;
+        let (running, awaited) = Default::default();
+        let runner = Arc::new(Self { root, scope, permits, journal, running, awaited });
+        if let Some(record) = runner.journal.unfinished()? {
+            tracing::info!(operation = record.id, "resuming a step");
+            runner.follow(record, &mut runner.running.lock());
         }
-        Ok(renewer)
+        Ok(runner)
     }
 
-    pub fn survey(&self) -> Result<Survey, Obstacle> {
-        // The controller's lock should have told it so, but a database can be restored or lost.
-        let unfinished = self.journal.unfinished();
-        if let Some(record) = unfinished.map_err(|error| not_ready(format!("{error:#}")))? {
-            return Err(not_ready(still_running(&record)));
-        }
-        // What is served counts too, since it can show that a restart is pending.
-        let inspection = self.scope.inspect(&self.root, Some(Role::ControlPlane), None);
-        self.check_renewable(&inspection)?;
-        Ok(Survey { report: inspection.report, restart_owed: !self.journal.owed().is_empty() })
+    pub fn allows(&self, consent: Consent) -> bool {
+        self.permits.consents.contains(&consent)
     }
 
-    pub fn has_kubeadm(&self) -> bool {
-        let on_path = || {
-            let folders = std::env::var_os("PATH").unwrap_or_default();
-            std::env::split_paths(&folders).any(|folder| folder.join(&self.kubeadm).is_file())
-        };
-        if self.kubeadm.components().count() > 1 { self.kubeadm.is_file() } else { on_path() }
-    }
-
-    pub fn check_renewable(&self, inspection: &Inspection) -> Result<(), Obstacle> {
-        let report = &inspection.report;
-        if report.layout != Some(Layout::Kubeadm) {
-            return Err(Obstacle::new(EndReason::NotKubeadm, "its layout is not kubeadm's"));
-        }
-        for (finding, path) in certificates::involved(inspection) {
-            if finding.is_lacking() {
-                return Err(not_ready(format!(
-                    "{path} is {}; repair it first",
-                    finding.state.as_str()
-                )));
-            }
-            if finding.credential.is_ca() && !self.root.exists(&files::key_of(path)) {
-                return Err(Obstacle::new(
-                    EndReason::CaWithoutKey,
-                    format!("the CA {path} has no key on the node"),
-                ));
-            }
-        }
-        for component in Component::ALL {
-            if StaticPod::of(&self.root, *component).map_err(not_ready)?.is_some()
-                && processes::list(&self.root).is_none()
-            {
-                return Err(not_ready(
-                    "there is no proc under --root, so a restart can't be seen".into(),
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// Starts or resumes the operation unless it is running or has ended, and says how it stands.
-    pub fn run(
-        self: &Arc<Self>,
-        id: &str,
-        action: Action,
-        expires_at: Timestamp,
-    ) -> anyhow::Result<pb::RunRenewalResponse> {
+    /// Starts or resumes the step unless it is running or has ended, and says how it stands.
+    pub fn run(self: &Arc<Self>, order: &Order, parcel: &[u8]) -> anyhow::Result<StepStatus> {
         let mut running = self.running.lock();
-        let record = match self.journal.load(id) {
+        let record = match self.journal.load(&order.id) {
             Some(record) => record,
-            None => {
-                let mut record = Record::new(id, action, expires_at);
-                // Recorded, so that a delayed copy of this request can't start it later.
-                if let Some(other) = self.journal.unfinished()? {
-                    record.phase = Phase::Failed(still_running(&other));
-                }
-                self.journal.save(&record)?;
-                record
+            None => match self.admit(order, parcel)? {
+                Admission::Recorded(record) => *record,
+                Admission::Waiting { request } => return Ok(StepStatus::Waiting { request }),
+            },
+        };
+        Ok(self.follow(record, &mut running))
+    }
+
+    /// A refusal is recorded too, so that a delayed copy of the request can't start it later.
+    fn admit(&self, order: &Order, parcel: &[u8]) -> anyhow::Result<Admission> {
+        let mut record = Record::new(order);
+        let mut awaited = self.awaited.lock();
+        let known = awaited.take().filter(|(id, _)| *id == order.id).map(|(_, known)| known);
+        if let Some(other) = self.journal.unfinished()? {
+            record.phase = Phase::Failed(still_running(&other));
+        } else if let Some(known) = known.as_ref().filter(|_| !parcel.is_empty()) {
+            match self.open(known, order, parcel) {
+                Ok(payload) => self.journal.save_payload(&order.id, &payload)?,
+                Err(error) => record.phase = Phase::Failed(text::clean(&format!("{error:#}"))),
             }
-        };
-        let (state, error) = match &record.phase {
+        } else if let Some(needed) = known.or(Awaited::by(order.action)?) {
+            let request = needed.request()?;
+            *awaited = Some((order.id.clone(), needed));
+            return Ok(Admission::Waiting { request });
+        }
+        self.journal.save(&record)?;
+        Ok(Admission::Recorded(record.into()))
+    }
+
+    fn follow(self: &Arc<Self>, record: Record, running: &mut Option<String>) -> StepStatus {
+        let status = match &record.phase {
             // Its task has the last word, whatever has happened to the record.
-            _ if running.as_deref() == Some(id) => (pb::OperationState::Running, String::new()),
-            Phase::Succeeded => (pb::OperationState::Succeeded, String::new()),
-            Phase::Failed(why) => (pb::OperationState::Failed, why.clone()),
-            _ => (pb::OperationState::Running, String::new()),
+            _ if running.as_ref() == Some(&record.id) => StepStatus::Running,
+            Phase::Succeeded => StepStatus::Succeeded { skipped: record.skipped.clone() },
+            Phase::Failed(why) => StepStatus::Failed(why.clone()),
+            _ => StepStatus::Running,
         };
-        let skipped = record.skipped.iter().map(ToString::to_string).collect();
-        if state == pb::OperationState::Running && running.is_none() {
-            *running = Some(id.to_owned());
-            let (renewer, span) = (self.clone(), tracing::info_span!("renewal", operation = id));
+        if status == StepStatus::Running && running.is_none() {
+            *running = Some(record.id.clone());
+            let runner = self.clone();
+            let span = tracing::info_span!("renewal", operation = record.id);
             let work = tokio::spawn(operation::carry_out(self.clone(), record).instrument(span));
             // If it ends without saying so on disk, the controller's next call resumes it.
             tokio::spawn(async move {
                 if let Ok(Err(error)) = work.await {
-                    tracing::error!(error = format!("{error:#}"), "a renewal is stuck");
+                    tracing::error!(error = format!("{error:#}"), "a step is stuck");
                 }
-                *renewer.running.lock() = None;
+                *runner.running.lock() = None;
             });
         }
-        Ok(pb::RunRenewalResponse { state: state.into(), error, skipped })
+        status
+    }
+
+    /// A second try must not replace the backup of a file with what the first try made of it.
+    fn back_up_once(&self, record: &Record, paths: &[String]) -> anyhow::Result<()> {
+        let backup = self.journal.backup_dir(&record.id);
+        let mut paths = paths.to_vec();
+        paths.retain(|path| !files::in_backup(&backup, path).exists());
+        files::back_up(&self.root, &paths, &backup)?;
+        self.journal.prune_or_warn();
+        Ok(())
     }
 }
 

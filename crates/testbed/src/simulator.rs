@@ -196,6 +196,17 @@ impl NodeAgent for Agents {
         Err(Status::permission_denied("simulated agents only inspect"))
     }
 
+    async fn survey_repair(
+        &self,
+        _: Request<pb::SurveyRepairRequest>,
+    ) -> Reply<pb::SurveyRepairResponse> {
+        Err(Status::unimplemented("as 0.1.0"))
+    }
+
+    async fn supply(&self, _: Request<pb::SupplyRequest>) -> Reply<pb::SupplyResponse> {
+        Err(Status::unimplemented("as 0.1.0"))
+    }
+
     async fn probe_control_plane(
         &self,
         _: Request<pb::ProbeControlPlaneRequest>,

@@ -1,5 +1,7 @@
 //! The model's types as gRPC carries them, for the agent, the controller and the CLI alike.
 
+pub mod repairs;
+
 use notafter_model::{
     credentials::{
         Certificate, Conflict, Credential, CredentialState, Defect, Finding, Metadata, Report,

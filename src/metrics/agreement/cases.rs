@@ -9,7 +9,7 @@ use notafter_model::{
     },
     fleet::{LeftOut, Node, RenewalMode, Undecodable, csr},
     health::ProblemKind::*,
-    operations::{EndReason, Progress, Request, RotationState},
+    operations::{Action, EndReason, Gate, Progress, Request, RotationState, Step},
     samples::{self, NOW},
     time::{DAY, HOUR, MINUTE, Timestamp},
 };
@@ -467,13 +467,16 @@ impl World {
     }
 
     fn misses_an_extension(&mut self) {
-        use notafter_model::operations::{Action, Gate, Step};
         let peer = (self.nodes[0].name.clone(), self.nodes[0].address.clone());
         let missed = Step::new(&peer, Gate::NodeAnswers, Action::InstallCas).missed();
         let maintenance = &mut self.cluster.maintenance;
         maintenance.accept(Request::catch_up(), NOW).unwrap();
         maintenance.advance("", Progress::Planned(vec![missed]), NOW);
-        maintenance.advance("", Obstacle::new(EndReason::Extended, "").into(), NOW);
+        maintenance.advance(
+            "",
+            Progress::Ended { reason: EndReason::Extended, detail: String::new() },
+            NOW,
+        );
     }
 
     fn renewal_ends(&mut self, reason: EndReason) {

@@ -23,7 +23,7 @@ pub fn telling_flag(component: Component) -> &'static str {
     match component {
         Component::Etcd => "--data-dir",
         Component::Apiserver => "--tls-cert-file",
-        Component::ControllerManager | Component::Scheduler => "--kubeconfig",
+        Component::ControllerManager | Component::Scheduler | Component::Kubelet => "--kubeconfig",
     }
 }
 
@@ -52,7 +52,7 @@ pub fn list(root: &Root) -> Option<Vec<Process>> {
         let command_line = root.read_text(&format!("/proc/{pid}/cmdline")).ok()?;
         let mut words = command_line.split('\0');
         let program = words.next()?.rsplit('/').next()?;
-        let component = *Component::ALL.iter().find(|known| known.as_str() == program)?;
+        let component = *Component::STATIC_PODS.iter().find(|known| known.as_str() == program)?;
         // The second field is a name in brackets, which may hold spaces and brackets itself.
         let stat = root.read_text(&format!("/proc/{pid}/stat")).ok()?;
         let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;

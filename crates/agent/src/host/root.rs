@@ -98,6 +98,11 @@ impl Root {
         Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
     }
 
+    /// For a step, whose error must name the file.
+    pub fn must_read(&self, path: &str) -> anyhow::Result<Vec<u8>> {
+        self.read(path).map_err(|defect| anyhow::anyhow!("{path}: {}", defect.explanation()))
+    }
+
     pub fn exists(&self, path: &str) -> bool {
         self.walk(path).is_ok()
     }

@@ -58,7 +58,7 @@ pub fn vouches_for(ca: &X509, chain: &[X509]) -> bool {
     }
 }
 
-fn signs(parent: &X509, child: &X509) -> bool {
+pub fn signs(parent: &X509, child: &X509) -> bool {
     if parent.subject != child.issuer {
         return false;
     }

@@ -7,15 +7,11 @@ use notafter_model::{
 };
 
 use super::{
-    Renewer, files,
+    Runner, files,
     journal::{Phase, Record},
     kubeadm,
 };
 use crate::inspect::{self, Inspection};
-
-/// The CAs that kubeadm signs with. Any other on the node is only trusted, and needs no key.
-const SIGNERS: [Credential; 3] =
-    [Credential::KUBERNETES_CA, Credential::named("front-proxy-ca"), Credential::named("etcd-ca")];
 
 /// A credential that kubeadm renews, as it was before.
 struct Leaf<'a> {
@@ -24,7 +20,7 @@ struct Leaf<'a> {
     old: Certificate,
 }
 
-impl Renewer {
+impl Runner {
     pub(super) fn inspect(&self) -> Inspection {
         inspect::inspect(&self.root, Some(Role::ControlPlane), None)
     }
@@ -51,9 +47,7 @@ impl Renewer {
         }
         files.retain(|path| self.root.exists(path));
         files::back_up(&self.root, &files, &self.journal.backup_dir(&record.id))?;
-        if let Err(error) = self.journal.prune() {
-            tracing::warn!("cannot prune the journal: {error:#}");
-        }
+        self.journal.prune_or_warn();
         Ok(Phase::Renewing { before: inspection.report, files })
     }
 
@@ -78,7 +72,7 @@ impl Renewer {
             }
         }
         if renewal::covered(&self.inspect().report).ne(renewal::covered(before)) {
-            self.journal.set_owed(Component::ALL)?;
+            self.journal.owe(Component::STATIC_PODS)?;
         }
         Ok(Phase::BackingUp)
     }
@@ -93,7 +87,7 @@ impl Renewer {
         let renewed = async {
             self.renew(record, before).await?;
             files::sync(&self.root, backed_up)?;
-            self.journal.set_owed(Component::ALL)
+            self.journal.owe(Component::STATIC_PODS)
         };
         Ok(match renewed.await {
             Ok(()) if record.action == Action::RenewOnly => Ok(Phase::Succeeded),
@@ -144,9 +138,10 @@ impl Renewer {
         let lock = self.journal.lock.try_clone()?;
         let ca = before.path(Credential::KUBERNETES_CA);
         let folder = ca.as_deref().and_then(|ca| ca.strip_suffix("/ca.crt"));
-        let remarks = kubeadm::renew(&self.kubeadm, &self.root, folder, target, lock).await?;
+        let remarks =
+            kubeadm::renew(&self.permits.kubeadm, &self.root, folder, target, lock).await?;
         let after = self.inspect().report;
-        for (credential, old) in before.certificates().filter(|(ca, _)| SIGNERS.contains(ca)) {
+        for (credential, old) in before.certificates().filter(|(ca, _)| ca.is_kubeadms_ca()) {
             ensure!(certificate_of(&after, credential) == Some(*old), "{credential} changed");
         }
         let mut given = i64::MAX;
@@ -186,7 +181,7 @@ pub fn involved(inspection: &Inspection) -> impl Iterator<Item = (&Finding, &Str
     let renews_etcd = renewal::covered(report).any(|(credential, _)| credential.is_for_etcd());
     report.findings.iter().zip(&inspection.paths).filter(move |(finding, _)| {
         let credential = finding.credential;
-        (SIGNERS.contains(&credential) || credential.is_renewable())
+        (credential.is_kubeadms_ca() || credential.is_renewable())
             && (renews_etcd || !credential.is_for_etcd())
     })
 }

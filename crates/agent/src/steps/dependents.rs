@@ -8,12 +8,12 @@ use std::{
     time::Duration,
 };
 
-use notafter_model::operations::Component;
+use notafter_model::operations::{Component, Consent};
 use notafter_proto::runtime::ContainerState::{self, Exited, Running};
 use tokio::time::sleep;
 
 use super::{
-    Renewer,
+    Runner,
     journal::{Phase, PodRestart, Record},
     pod::StaticPod,
     probe,
@@ -26,15 +26,24 @@ const HANDOVER_TRIES: u32 = 3;
 /// Longer than one round of that election.
 const ELECTION_TIME: Duration = Duration::from_secs(5);
 
-impl Renewer {
+impl Runner {
     pub(super) async fn restart_dependent(
         &self,
         record: &Record,
         mut done: Vec<String>,
         current: Option<PodRestart>,
     ) -> anyhow::Result<Phase> {
-        let Some(pod) = self.dependents().into_iter().find(|pod| !done.contains(&pod.path)) else {
-            return Ok(Phase::restart(Component::Etcd));
+        let Some(pod) = self
+            .dependents(record, current.as_ref())
+            .into_iter()
+            .find(|pod| !done.contains(&pod.path))
+        else {
+            let is_alone = record.is_for_api_server_alone();
+            return Ok(Phase::restart(if is_alone {
+                Component::Apiserver
+            } else {
+                Component::Etcd
+            }));
         };
         record.ensure_unexpired()?;
         let Some(runtime) = Runtime::connect(&self.root).await? else {
@@ -69,17 +78,28 @@ impl Renewer {
         Ok(Phase::RestartingDependents { done, current })
     }
 
-    fn dependents(&self) -> Vec<StaticPod> {
-        let renewed = self.renewed_paths();
+    fn dependents(&self, record: &Record, current: Option<&PodRestart>) -> Vec<StaticPod> {
         let mut pods = StaticPod::all(&self.root);
-        let components = Component::ALL
+        let components = Component::STATIC_PODS
             .iter()
             .filter_map(|component| StaticPod::of(&self.root, *component).ok()?);
         let own_manifests: Vec<_> = components.map(|pod| pod.path).collect();
         pods.retain(|pod| {
             !own_manifests.contains(&pod.path) && pod.name.parse::<Component>().is_err()
         });
-        pods.retain(|pod| renewed.iter().any(|file| pod.uses(file)));
+        if record.is_for_api_server_alone() {
+            // No file of theirs has changed, but the address should leave first all the same.
+            pods.retain(|pod| {
+                pod.virtual_address().is_some_and(is_on_this_node)
+                    || current.is_some_and(|restart| restart.pod == pod.name)
+            });
+            return pods;
+        }
+        let mut changed = self.renewed_paths();
+        if record.consent == Consent::CaExtension {
+            changed.extend(self.files_with_a_ca());
+        }
+        pods.retain(|pod| changed.iter().any(|file| pod.uses(file)));
         pods
     }
 

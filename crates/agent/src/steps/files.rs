@@ -47,6 +47,23 @@ pub fn replace(
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Gives one of the node's files new content, and keeps its mode and owner.
+pub fn rewrite(root: &Root, path: &str, content: &str) -> anyhow::Result<()> {
+    let file = root.locate(path).with_context(|| format!("cannot find {path}"))?;
+    let like = fs::metadata(&file)?;
+    replace(&file, &file.with_extension("notafter"), content.as_bytes(), Some(&like))
+}
+
+/// So that a plan is refused before its first step, and not by its last node.
+pub fn check_writable(root: &Root, path: &str) -> anyhow::Result<()> {
+    let (folder, _) = path.rsplit_once('/').unwrap_or_default();
+    let located = root.locate(path).map(|file| file.with_file_name(""));
+    let located = located.or_else(|_| root.locate(folder))?;
+    rustix::fs::access(located, rustix::fs::Access::WRITE_OK).with_context(|| {
+        format!("its agent can't replace {path}; add the folder to its unit's ReadWritePaths")
+    })
+}
+
 /// The time of the last write comes along, since it tells whether a restart is pending.
 fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
     let (content, metadata) = (fs::read(from)?, fs::metadata(from)?);

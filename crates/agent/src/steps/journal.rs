@@ -3,11 +3,14 @@
 //! ```text
 //! lock                  held by the agent, and by a kubeadm that outlives it
 //! owed.json             components that still run on replaced certificates
+//! extension.json        an Extension
 //! <id>/operation.json   a Record
+//! <id>/payload          what another node supplied, until the step ends
 //! <id>/backup/          the files as they were, without the CAs' keys
 //! ```
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::ErrorKind,
     os::unix::fs::DirBuilderExt,
@@ -17,7 +20,7 @@ use std::{
 use anyhow::{Context, ensure};
 use notafter_model::{
     credentials::Report,
-    operations::{Action, Component},
+    operations::{Action, Component, Consent, Order},
     time::Timestamp,
 };
 use notafter_transport::clock;
@@ -39,6 +42,22 @@ pub struct Record {
     pub expires_at: Timestamp,
     pub phase: Phase,
     pub skipped: Vec<Component>,
+    /// 0.1.0 wrote none of these three.
+    #[serde(default)]
+    pub consent: Consent,
+    #[serde(default)]
+    pub cycle: String,
+    #[serde(default)]
+    pub ca_not_after: Option<i64>,
+}
+
+/// What is left to do after the CAs were replaced, which their files no longer show.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Extension {
+    /// When the old certificates ended. A leaf that ends then was cut short.
+    pub replaced_dates: Vec<i64>,
+    /// They were signed here, and the cluster has not been told yet.
+    pub is_unpublished: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -50,6 +69,8 @@ pub enum Phase {
         before: Report,
         files: Vec<String>,
     },
+    /// The work of any action but a renewal, before its restarts.
+    Repairing,
     /// `done` has the manifests of the pods that need nothing more.
     RestartingDependents {
         done: Vec<String>,
@@ -60,6 +81,7 @@ pub enum Phase {
         component: Component,
         old: Option<Vec<processes::Identity>>,
     },
+    RestartingKubelet,
     Succeeded,
     Failed(String),
 }
@@ -75,13 +97,30 @@ pub struct PodRestart {
 }
 
 impl Record {
-    pub fn new(id: &str, action: Action, expires_at: Timestamp) -> Self {
+    pub fn new(order: &Order) -> Self {
+        let Order { id, cycle, action, consent, expires_at, ca_not_after, .. } = order.clone();
         let phase = match action {
             Action::RenewAndRestart | Action::RenewOnly => Phase::BackingUp,
             Action::RestartEtcd => Phase::restart(Component::Etcd),
-            Action::RestartRest => Phase::restart_dependents(),
+            Action::RestartRest | Action::RestartControlPlane => Phase::restart_dependents(),
+            Action::RestartKubelet => Phase::RestartingKubelet,
+            _ => Phase::Repairing,
         };
-        Self { id: id.to_owned(), action, expires_at, phase, skipped: Vec::new() }
+        Self { id, action, expires_at, phase, skipped: Vec::new(), consent, cycle, ca_not_after }
+    }
+
+    fn damaged(id: &str, error: &anyhow::Error) -> Self {
+        let why = format!("its record is damaged, so run `notafter check` there: {error:#}");
+        Self {
+            id: id.to_owned(),
+            action: Action::RenewAndRestart,
+            expires_at: Timestamp::from_seconds(0),
+            phase: Phase::Failed(why),
+            skipped: Vec::new(),
+            consent: Consent::Renewal,
+            cycle: String::new(),
+            ca_not_after: None,
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -89,7 +128,11 @@ impl Record {
     }
 
     pub fn is_rescue(&self) -> bool {
-        self.action != Action::RenewAndRestart
+        matches!(self.action, Action::RenewOnly | Action::RestartEtcd | Action::RestartRest)
+    }
+
+    pub fn is_for_api_server_alone(&self) -> bool {
+        self.consent == Consent::KeyRotation
     }
 
     pub fn ensure_unexpired(&self) -> anyhow::Result<()> {
@@ -144,9 +187,7 @@ impl Journal {
                 tracing::warn!(error = format!("{error:#}"), "a damaged record counts as failed");
             }
         }
-        if let Err(error) = journal.prune() {
-            tracing::warn!(error = format!("{error:#}"), "cannot remove old records");
-        }
+        journal.prune_or_warn();
         Ok(journal)
     }
 
@@ -156,18 +197,37 @@ impl Journal {
 
     /// A damaged record counts as failed, since nothing can be resumed from it.
     pub fn load(&self, id: &str) -> Option<Record> {
-        read(&self.record_path(id)).unwrap_or_else(|error| {
-            let why = format!("its record is damaged, so run `notafter check` there: {error:#}");
-            let long_ago = Timestamp::from_seconds(0);
-            let unknown = Record::new(id, Action::RenewAndRestart, long_ago);
-            Some(Record { phase: Phase::Failed(why), ..unknown })
-        })
+        read(&self.record_path(id)).unwrap_or_else(|error| Some(Record::damaged(id, &error)))
     }
 
     pub fn save(&self, record: &Record) -> anyhow::Result<()> {
         fs::create_dir_all(self.dir.join(&record.id))?;
         write(&self.record_path(&record.id), record)?;
-        Ok(File::open(&self.dir)?.sync_all()?)
+        File::open(&self.dir)?.sync_all()?;
+        if record.has_ended() { self.forget_payload(&record.id) } else { Ok(()) }
+    }
+
+    fn payload_path(&self, id: &str) -> PathBuf {
+        self.dir.join(id).join("payload")
+    }
+
+    pub fn save_payload(&self, id: &str, payload: &[u8]) -> anyhow::Result<()> {
+        fs::create_dir_all(self.dir.join(id))?;
+        let path = self.payload_path(id);
+        files::replace(&path, &path.with_extension("new"), payload, None)
+    }
+
+    pub fn payload(&self, id: &str) -> anyhow::Result<Vec<u8>> {
+        fs::read(self.payload_path(id)).context("what another node supplied is gone")
+    }
+
+    /// It may be a key.
+    fn forget_payload(&self, id: &str) -> anyhow::Result<()> {
+        let path = self.payload_path(id);
+        if path.exists() {
+            fs::remove_file(path)?;
+        }
+        Ok(())
     }
 
     /// Of every operation, the one that was written to last first.
@@ -190,13 +250,22 @@ impl Journal {
         self.dir.join(id).join("backup")
     }
 
+    pub fn prune_or_warn(&self) {
+        if let Err(error) = self.prune() {
+            tracing::warn!(error = format!("{error:#}"), "cannot remove old records");
+        }
+    }
+
     /// A record stays at least until it expires, since it is what stops a delayed request from
     /// running its operation again.
-    pub fn prune(&self) -> anyhow::Result<()> {
+    fn prune(&self) -> anyhow::Result<()> {
         let mut backups = 0;
         for (newer, id) in self.ids()?.iter().enumerate() {
             let record = self.load(id);
             let is_over = record.as_ref().is_none_or(Record::has_ended);
+            if is_over {
+                self.forget_payload(id)?;
+            }
             let backup = self.backup_dir(id);
             backups += usize::from(backup.exists());
             if backup.exists() && is_over && backups > BACKUPS_KEPT {
@@ -217,12 +286,36 @@ impl Journal {
     pub fn owed(&self) -> Vec<Component> {
         match read(&self.dir.join("owed.json")) {
             Ok(owed) => owed.unwrap_or_default(),
-            Err(_) => Component::ALL.to_vec(),
+            Err(_) => Component::STATIC_PODS.to_vec(),
         }
     }
 
-    pub fn set_owed(&self, components: &[Component]) -> anyhow::Result<()> {
-        write(&self.dir.join("owed.json"), &components)
+    pub fn owe(&self, components: &[Component]) -> anyhow::Result<()> {
+        let owed: BTreeSet<_> = self.owed().into_iter().chain(components.iter().copied()).collect();
+        write(&self.dir.join("owed.json"), &owed)
+    }
+
+    pub fn paid(&self, component: Component) -> anyhow::Result<()> {
+        let mut owed = self.owed();
+        owed.retain(|other| *other != component);
+        write(&self.dir.join("owed.json"), &owed)?;
+        // Leaves are renewed before the restarts, so nothing runs on the old dates now.
+        if owed.is_empty() && !self.extension().replaced_dates.is_empty() {
+            self.edit_extension(|extension| extension.replaced_dates.clear())?;
+        }
+        Ok(())
+    }
+
+    /// If the file is damaged, telling the cluster again does no harm.
+    pub fn extension(&self) -> Extension {
+        let damaged = Extension { is_unpublished: true, ..Default::default() };
+        read(&self.dir.join("extension.json")).map_or(damaged, Option::unwrap_or_default)
+    }
+
+    pub fn edit_extension(&self, edit: impl FnOnce(&mut Extension)) -> anyhow::Result<()> {
+        let mut extension = self.extension();
+        edit(&mut extension);
+        write(&self.dir.join("extension.json"), &extension)
     }
 }
 

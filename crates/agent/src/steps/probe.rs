@@ -14,7 +14,7 @@ use crate::host::{processes, root::Root};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-fn client() -> ClientBuilder {
+pub(super) fn client() -> ClientBuilder {
     Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT)
 }
 
@@ -58,9 +58,9 @@ pub async fn control_plane(root: &Root) -> pb::ProbeControlPlaneResponse {
             _ => Ok(None),
         }
     };
-    let answers = join_all(Component::ALL.iter().map(ask)).await;
+    let answers = join_all(Component::STATIC_PODS.iter().map(ask)).await;
     let mut health = pb::ProbeControlPlaneResponse::default();
-    for (which, answer) in Component::ALL.iter().zip(answers) {
+    for (which, answer) in Component::STATIC_PODS.iter().zip(answers) {
         if let Ok(Some(pod)) = StaticPod::of(root, *which)
             && pod.name == which.as_str()
             && pod.namespace == "kube-system"

@@ -8,7 +8,7 @@ use notafter_transport::{clock, wire};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Renewer,
+    Runner,
     annotate::annotate,
     files,
     journal::{Phase, Record},
@@ -23,7 +23,7 @@ const RESTART_TIMEOUT: Duration = Duration::from_secs(240);
 const POLL: Duration = Duration::from_millis(250);
 pub const KUBELET_HINT: &str = "see that the kubelet is running, and restart it if it is";
 
-impl Renewer {
+impl Runner {
     pub(super) async fn restart(
         &self,
         record: &mut Record,
@@ -42,7 +42,7 @@ impl Renewer {
             (Some(pod), None) => {
                 record.ensure_unexpired()?;
                 // The controller's gate may be minutes old by now.
-                if is_etcd && record.action == Action::RenewAndRestart {
+                if is_etcd && !record.is_rescue() {
                     let can_spare = async || {
                         let members = probe::etcd_members(&self.root, &pod).await?;
                         wire::decode_members(members).can_spare_one()
@@ -70,11 +70,10 @@ impl Renewer {
                 self.wait_for_health(record, component, &pod).await?;
             }
         }
-        let mut owed = self.journal.owed();
-        owed.retain(|other| *other != component);
-        self.journal.set_owed(&owed)?;
-        Ok(match Component::ALL.iter().find(|other| **other > component) {
-            Some(next) if record.action != Action::RestartEtcd => Phase::restart(*next),
+        self.journal.paid(component)?;
+        let is_last = record.action == Action::RestartEtcd || record.is_for_api_server_alone();
+        Ok(match Component::STATIC_PODS.iter().find(|other| **other > component) {
+            Some(next) if !is_last => Phase::restart(*next),
             _ => Phase::Succeeded,
         })
     }
@@ -123,7 +122,7 @@ impl Renewer {
             ensure!(
                 self.is_kubelet_running(),
                 "the kubelet is not running, so nothing would start {} again; if the kubelet's own \
-                 certificate has expired, see docs/runbook.md#kubelets-after-a-rescue",
+                 certificate has expired, start the agent with --allow-kubelet-rescue, or see docs/runbook.md#kubelets-after-a-rescue",
                 pod.name
             );
             // The kubelet may be starting a container at this moment, which fails one try.
@@ -133,7 +132,7 @@ impl Renewer {
         self.annotate(pod, mark)
     }
 
-    fn is_kubelet_running(&self) -> bool {
+    pub(super) fn is_kubelet_running(&self) -> bool {
         let entries = self.root.list("/proc").unwrap_or_default();
         let program = |pid: &String| self.root.read_text(&format!("/proc/{pid}/comm")).ok();
         entries.iter().filter_map(program).any(|name| name.trim_end() == "kubelet")

@@ -101,6 +101,16 @@ impl Credential {
         self.kubeadm_name().is_some()
     }
 
+    /// One that kubeadm signs with. Any other CA on the node is only trusted, and needs no key.
+    pub fn is_kubeadms_ca(self) -> bool {
+        const SIGNERS: [Credential; 3] = [
+            Credential::KUBERNETES_CA,
+            Credential::named("front-proxy-ca"),
+            Credential::named("etcd-ca"),
+        ];
+        SIGNERS.contains(&self)
+    }
+
     pub const fn is_for_etcd(self) -> bool {
         matches!(self.row().usage.authority(), Some(Authority::Etcd | Authority::EtcdPeers))
     }

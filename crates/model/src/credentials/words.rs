@@ -131,6 +131,10 @@ closed_set! {
         CaKeyAbsent,
         /// A 0.1.0 agent never says so, whatever it allows.
         RenewalAllowed,
+        CaExtensionAllowed,
+        KubeletRescueAllowed,
+        KeyRotationAllowed,
+        IntermediateCa,
     }
 }
 
@@ -178,6 +182,12 @@ impl Note {
             }
             Self::CaKeyAbsent => "the CA's key is not here, so kubeadm can't renew what it signed",
             Self::RenewalAllowed => "its agent lets the controller renew it",
+            Self::CaExtensionAllowed => "its agent lets the controller extend the cluster's CAs",
+            Self::KubeletRescueAllowed => "its agent lets the controller rescue kubelets",
+            Self::KeyRotationAllowed => {
+                "its agent lets the controller rotate etcd's encryption key"
+            }
+            Self::IntermediateCa => "a CA here has an issuer of its own, which alone can extend it",
             Self::FilesUnseen => {
                 "the configuration names a file that is not mounted in the agent's pod, so it is not checked"
             }

@@ -9,6 +9,8 @@ use std::{
     hash::{BuildHasher, RandomState},
 };
 
+use serde::{Deserialize, Serialize};
+
 /// A group names this many of its nodes, and counts the rest.
 const NAMED_NODES: usize = 5;
 
@@ -36,7 +38,7 @@ struct Key {
 }
 
 /// The problems that have one cause.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cause {
     pub severity: String,
     pub cluster: String,
@@ -50,8 +52,7 @@ pub struct Cause {
     /// The first few, the worst's first.
     pub named_nodes: Vec<String>,
     pub last_not_after: Option<i64>,
-    /// Hashes of their names, which take far less room.
-    nodes: HashSet<u64>,
+    node_count: usize,
 }
 
 /// The first causes among problems that come worst first. It only counts the problems of the rest.
@@ -59,6 +60,8 @@ pub struct Causes {
     limit: usize,
     positions: HashMap<Key, usize>,
     hasher: RandomState,
+    /// Hashes of each cause's position with each of its nodes, which take far less room than names.
+    counted_nodes: HashSet<u64>,
     pub kept: Vec<Cause>,
     pub problem_count: u64,
 }
@@ -69,6 +72,7 @@ impl Causes {
             limit,
             positions: HashMap::new(),
             hasher: RandomState::new(),
+            counted_nodes: HashSet::new(),
             kept: Vec::new(),
             problem_count: 0,
         }
@@ -86,7 +90,9 @@ impl Causes {
                 self.kept.len() - 1
             }
         };
-        self.kept[position].add(symptom, self.hasher.hash_one(symptom.node));
+        let is_a_new_node = !symptom.node.is_empty()
+            && self.counted_nodes.insert(self.hasher.hash_one((position, symptom.node)));
+        self.kept[position].add(symptom, is_a_new_node);
     }
 
     /// The problems whose cause was past the limit.
@@ -106,14 +112,14 @@ impl Cause {
         }
     }
 
-    fn add(&mut self, symptom: Symptom<'_>, node_hash: u64) {
+    fn add(&mut self, symptom: Symptom<'_>, is_a_new_node: bool) {
         self.problem_count += 1;
         self.last_not_after = self.last_not_after.max(symptom.not_after);
         let credential = symptom.credential;
         if !credential.is_empty() && !self.credentials.iter().any(|known| known == credential) {
             self.credentials.push(credential.into());
         }
-        let is_a_new_node = !symptom.node.is_empty() && self.nodes.insert(node_hash);
+        self.node_count += usize::from(is_a_new_node);
         if is_a_new_node && self.named_nodes.len() < NAMED_NODES {
             self.named_nodes.push(symptom.node.into());
         }
@@ -126,7 +132,7 @@ impl Cause {
     }
 
     pub fn node_count(&self) -> usize {
-        self.nodes.len()
+        self.node_count
     }
 }
 

@@ -130,8 +130,7 @@ impl Assessment<'_> {
             self.raise(Severity::Note, fault, Remedy::ForPendingCsr(Reason::RightMissing));
         }
         for (&reason, left) in &review.left {
-            let example = left.example.as_str().into();
-            let fault = Fault::CsrLeftPending { reason, count: left.count, example };
+            let fault = Fault::CsrLeftPending { reason, left: left.clone().into() };
             self.raise(Severity::Note, fault, Remedy::ForPendingCsr(reason));
         }
     }

@@ -1,24 +1,33 @@
-//! Whether `notafter renew` would be accepted, which no single node can tell.
+//! Whether an operation would be accepted, which no single node can tell.
 //!
-//! A node's own verdict advises kubeadm on the node. Whoever has seen every node of the cluster
-//! can improve on that.
+//! A node's own verdict advises work by hand, or says what to turn on. Whoever has seen every node
+//! of the cluster can improve on that.
 
-use super::{Problem, Remedy};
+use std::collections::BTreeSet;
+
+use super::{Fault, Problem, Remedy};
 use crate::{
-    credentials::{Note, Role},
+    credentials::{Credential, Note, Report, Role},
     fleet::{Node, Policy},
-    operations::renewal,
+    names::NodeName,
+    operations::{kubelet_rescue, renewal},
     time::Timestamp,
 };
 
-/// What a renewal would find on a cluster's control-plane nodes.
+/// What an operation would find on a cluster's nodes.
 #[derive(Debug, Default)]
 pub struct ControlPlane {
     node_count: usize,
     /// A node would refuse, or we don't know that it would not.
-    is_in_doubt: bool,
+    doubts_renewal: bool,
+    doubts_extension: bool,
     restarts_etcd: bool,
     has_expired: bool,
+    has_expired_ca: bool,
+    has_ca_keys: bool,
+    signs_kubelets: bool,
+    /// Those whose kubelets need a rescue, and allow one.
+    rescuable: BTreeSet<NodeName>,
 }
 
 impl ControlPlane {
@@ -26,34 +35,79 @@ impl ControlPlane {
     pub fn add(&mut self, node: &Node, policy: &Policy, now: Timestamp) {
         let report = node.observation.as_ref().map(|observation| &observation.report);
         let actual_role = report.and_then(|report| report.actual_role).unwrap_or(node.role);
-        if !node.joined || actual_role != Role::ControlPlane {
+        if !node.joined || actual_role == Role::Etcd {
+            return;
+        }
+        // An operation passes over a node that is registered as something less.
+        let is_reached = node.role == actual_role && node.is_inspection_available(policy, now);
+        let reached = report.filter(|_| is_reached);
+        let has = |note| reached.is_some_and(|report| report.notes.contains(&note));
+        if has(Note::KubeletRescueAllowed)
+            && reached.is_some_and(|report| kubelet_rescue::is_needed(report, now))
+        {
+            self.rescuable.insert(node.name.clone());
+        }
+        if actual_role == Role::Worker {
+            // One that is down is caught up later.
+            self.doubts_extension |= is_reached && !has(Note::CaExtensionAllowed);
             return;
         }
         self.node_count += 1;
-        // A renewal passes over a node that is registered as something less.
-        let is_reached = node.role == actual_role && node.is_inspection_available(policy, now);
-        match report.filter(|report| is_reached && report.notes.contains(&Note::RenewalAllowed)) {
-            None => self.is_in_doubt = true,
-            Some(report) => {
-                self.restarts_etcd |= !report.has_foreign_etcd();
-                self.has_expired |=
-                    renewal::covered(report).any(|(_, not_after)| not_after <= now.seconds());
-            }
-        }
+        self.doubts_renewal |= !has(Note::RenewalAllowed);
+        self.doubts_extension |= !has(Note::CaExtensionAllowed) || has(Note::IntermediateCa);
+        self.has_ca_keys |= is_reached && !has(Note::CaKeyAbsent);
+        self.signs_kubelets |= has(Note::KubeletRescueAllowed) && !has(Note::CaKeyAbsent);
+        reached.into_iter().for_each(|report| self.add_dates(report, now));
+    }
+
+    fn add_dates(&mut self, report: &Report, now: Timestamp) {
+        let is_past = |not_after| not_after <= now.seconds();
+        let mut cas = report.certificates().filter(|(credential, _)| credential.is_kubeadms_ca());
+        self.restarts_etcd |= !report.has_foreign_etcd();
+        self.has_expired |= renewal::covered(report).any(|(_, not_after)| is_past(not_after));
+        self.has_expired_ca |= cas.any(|(_, ca)| is_past(ca.not_after));
     }
 
     /// Gives the problem the controller's own remedy, if that would work.
     pub fn advise(&self, problem: &mut Problem) {
-        if problem.remedy != Remedy::RenewControlPlane {
-            return;
-        }
-        problem.remedy = match self {
-            Self { is_in_doubt: true, .. } | Self { node_count: 0, .. } => return,
-            Self { has_expired: true, .. } => Remedy::Rescue,
-            // Restarting either would lose etcd's quorum.
-            Self { node_count: 2, restarts_etcd: true, .. } => return,
-            _ => Remedy::Renew,
+        let is_an_old_copy = matches!(problem.fault, Fault::Expiring { credential, .. }
+            if credential == Credential::KUBERNETES_CA || credential == Credential::CA_COPY);
+        let better = match problem.remedy {
+            Remedy::AllowCaExtension => self.extension(),
+            Remedy::ReplaceCaCopy if is_an_old_copy => self.extension(),
+            // Nothing that an expired CA signs would work.
+            Remedy::RenewControlPlane | Remedy::AllowKubeletRescue if self.has_expired_ca => {
+                self.extension()
+            }
+            Remedy::RenewControlPlane => self.renewal(),
+            Remedy::AllowKubeletRescue => self.kubelet_rescue(problem.subject.node.as_ref()),
+            _ => None,
         };
+        problem.remedy = better.unwrap_or(problem.remedy);
+    }
+
+    /// Restarting either of two would lose etcd's quorum.
+    fn restarts_in_turn(&self) -> bool {
+        self.node_count != 2 || !self.restarts_etcd
+    }
+
+    fn renewal(&self) -> Option<Remedy> {
+        match self {
+            Self { doubts_renewal: true, .. } | Self { node_count: 0, .. } => None,
+            Self { has_expired: true, .. } => Some(Remedy::Rescue),
+            _ => self.restarts_in_turn().then_some(Remedy::Renew),
+        }
+    }
+
+    fn extension(&self) -> Option<Remedy> {
+        let needs_no_flag = self.restarts_in_turn() || self.has_expired || self.has_expired_ca;
+        let remedy = if needs_no_flag { Remedy::ExtendCa } else { Remedy::ExtendCaWithOutage };
+        (self.has_ca_keys && !self.doubts_extension).then_some(remedy)
+    }
+
+    fn kubelet_rescue(&self, node: Option<&NodeName>) -> Option<Remedy> {
+        node.filter(|node| self.signs_kubelets && self.rescuable.contains(*node))?;
+        if self.has_expired { self.renewal() } else { Some(Remedy::RescueKubelet) }
     }
 }
 
@@ -61,7 +115,7 @@ impl ControlPlane {
 mod tests {
     use super::*;
     use crate::{
-        credentials::{Credential, Failure, FailureKind, Report},
+        credentials::{Credential, Failure, FailureKind, Layout, Report},
         health::{Facts, assess},
         operations::RotationState,
         samples::{self, NOW, POLICY, inspected},
@@ -109,6 +163,41 @@ mod tests {
         assert!(step(&[willing(-1), willing(9)]).ends_with("--rescue"));
         let external = node(9, &[Note::ExternalEtcd, Note::RenewalAllowed]);
         assert!(step(&[external.clone(), external]).ends_with("--force"));
+    }
+
+    fn holding(credential: Credential, days_left: i64, role: Role, notes: &[Note]) -> Node {
+        let mut node = Node { role, ..node(300, notes) };
+        let report = &mut node.observation.as_mut().unwrap().report;
+        report.findings.retain(|_| role == Role::ControlPlane);
+        report.findings.push(samples::finding(credential, NOW.seconds() + days_left * 86_400));
+        report.layout = Some(Layout::Kubeadm);
+        node
+    }
+
+    #[test]
+    fn an_extension_is_advised_where_it_would_be_accepted() {
+        let allowed = [Note::CaExtensionAllowed];
+        let ca = |role, notes: &[Note]| holding(Credential::KUBERNETES_CA, 20, role, notes);
+        let with_worker =
+            |notes| step(&[ca(Role::ControlPlane, &allowed), ca(Role::Worker, notes)]);
+        assert_eq!(with_worker(&allowed), "notafter ca extend prod --days 3650");
+        assert!(with_worker(&[]).contains("--allow-ca-extension"));
+        assert!(step(&[(); 2].map(|()| ca(Role::ControlPlane, &allowed))).ends_with("--rescue"));
+        for someone_elses in [Note::CaKeyAbsent, Note::IntermediateCa] {
+            let node = ca(Role::ControlPlane, &[allowed[0], someone_elses]);
+            assert!(step(&[node]).starts_with("plan a CA rotation"));
+        }
+    }
+
+    #[test]
+    fn a_kubelet_rescue_is_advised_where_the_node_and_a_signer_allow_it() {
+        let allowed: &[Note] = &[Note::KubeletRescueAllowed];
+        let advice = |own, signers| {
+            step(&[holding(Credential::KUBELET_CLIENT, -1, Role::Worker, own), node(300, signers)])
+        };
+        assert_eq!(advice(allowed, allowed), "notafter kubelet rescue prod/n1");
+        assert!(advice(&[], allowed).contains("--allow-kubelet-rescue"));
+        assert!(advice(allowed, &[]).contains("--allow-kubelet-rescue"));
     }
 
     #[test]

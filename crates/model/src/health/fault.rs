@@ -8,7 +8,7 @@ use crate::{
     credentials::{Conflict, Credential, Defect, Failure, Location, Role},
     fleet::{
         LeftOut,
-        csr::review::{Reason, Right},
+        csr::review::{Left, Reason, Right},
         names::{ClusterName, NodeName},
         objects::ObjectKind,
         silence::Silence,
@@ -125,8 +125,7 @@ pub enum Fault {
     CsrApprovalForbidden(Box<[Right]>),
     CsrLeftPending {
         reason: Reason,
-        count: u64,
-        example: Box<str>,
+        left: Box<Left>,
     },
     /// More of them need attention than are kept.
     ClusterCertificatesOmitted {

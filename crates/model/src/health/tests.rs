@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{ProblemKind::*, tally::Tally, *};
+use super::{ProblemKind::*, *};
 use crate::{
     credentials::{Credential, CredentialState, Defect, Failure, FailureKind, Layout, Note},
     samples::{self, NOW, POLICY, expiring_in, inspected, report_of},
@@ -54,7 +54,7 @@ fn the_next_step_follows_the_layout_and_the_date() {
         (Kubeadm, "apiserver", -1, "kubeadm certs renew all"),
         (Kubeadm, "etcd-server", 9, "kubeadm certs renew etcd-server"),
         (Kubeadm, "kubelet-client", 3, "the kubelet's log"),
-        (Kubeadm, "kubelet-client", -1, "a new kubeconfig"),
+        (Kubeadm, "kubelet-client", -1, "--allow-kubelet-rescue"),
         (Kubeadm, "kubernetes-ca", 9, "the cluster's current CA"),
         (Etcd, "etcd-peer", 9, "whatever issued"),
         (K3s, "apiserver", 89, "restart k3s"),
@@ -88,7 +88,7 @@ fn a_problem_names_its_file_unless_the_agent_is_too_old_to_say() {
     assert_eq!(apiserver.summary(NOW), "apiserver expires in 3d (/opt/api.crt)");
     assert_eq!(
         (ca.path().unwrap(), ca.remedy),
-        ("/etc/kubernetes/pki/ca.crt".into(), Remedy::RotateCa)
+        ("/etc/kubernetes/pki/ca.crt".into(), Remedy::AllowCaExtension)
     );
 }
 
@@ -115,29 +115,6 @@ fn a_node_that_is_not_joined_notes_the_date_that_it_hides_and_needs_no_attention
     assert_eq!((kinds(&verdict), verdict.health), (vec![Hidden], Health::NotJoined));
     assert!(!verdict.needs_attention());
     assert_eq!(unjoined(DAY * 300).problems, []);
-}
-
-#[test]
-fn a_tally_counts_each_joined_node_once_and_names_the_first_to_expire() {
-    let cluster = samples::cluster();
-    let mut halves = [Tally::new(NOW), Tally::new(NOW)];
-    for id in 1..=20 {
-        let left = DAY * (id as u32 * 5);
-        let mut node = inspected(id, report_of([expiring_in(Credential::APISERVER, left)]));
-        node.joined = id != 2;
-        node.attempt.take_if(|_| id == 1 || id == 20);
-        halves[id as usize % 2].add(&cluster, &node, &POLICY, NOW);
-    }
-    let [mut tally, other] = halves;
-    tally.merge(&other);
-
-    let counts = [Health::Critical, Health::Unknown, Health::Expiring, Health::Ok];
-    assert_eq!(counts.map(|health| tally.count(health)), [1, 1, 6, 11]);
-    assert_eq!((tally.joined_nodes(), tally.unseen), (19, 2));
-    assert_eq!(tally.first_to_expire.nodes().collect::<Vec<_>>(), [1, 3, 4, 5, 6, 7]);
-    assert_eq!(tally.not_inspected.nodes().collect::<Vec<_>>(), [1, 20]);
-    // The ninth is 45 days from its date, and so about to enter its window.
-    assert_eq!(tally.holds_until, NOW);
 }
 
 #[test]

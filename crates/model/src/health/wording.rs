@@ -105,9 +105,7 @@ impl Problem {
                 format!("a kubelet-serving CSR has been pending for {}", age(since))
             }
             Fault::CsrApprovalForbidden(rights) => csrs::forbidden(rights),
-            Fault::CsrLeftPending { reason, count, example } => {
-                csrs::left_pending(*reason, *count, example)
-            }
+            Fault::CsrLeftPending { reason, left } => csrs::left_pending(*reason, left),
             Fault::CsrUnobserved(blindness) => {
                 format!("its CSRs can't be seen: {}", unseen_list(blindness, now))
             }

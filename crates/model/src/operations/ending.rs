@@ -7,13 +7,24 @@ closed_set! {
     #[strum(serialize_all = "snake_case")]
     pub enum EndReason {
         Renewed,
+        Extended,
+        Rescued,
+        Rotated,
         Unchanged,
+        /// The rest of a scheduled operation waits for the next window.
+        WindowClosed,
         NoControlPlane,
         TwoControlPlaneNodes,
         AgentUnreachable,
         RenewalNotAllowed,
+        /// The agent lacks the flag for another kind of operation than renewal.
+        NotAllowed,
         NoControlPlaneIdentity,
         CaWithoutKey,
+        IntermediateCa,
+        NotEncrypted,
+        KmsProvider,
+        ServersDisagree,
         NotKubeadm,
         NodeNotReady,
         GateFailed,
@@ -26,7 +37,8 @@ closed_set! {
 
 impl EndReason {
     pub const fn is_success(self) -> bool {
-        matches!(self, Self::Renewed | Self::Unchanged)
+        use EndReason::*;
+        matches!(self, Renewed | Extended | Rescued | Rotated | Unchanged | WindowClosed)
     }
 }
 
@@ -41,6 +53,12 @@ pub struct Obstacle {
 impl Obstacle {
     pub fn new(reason: EndReason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into() }
+    }
+
+    pub(super) fn two_control_plane_nodes() -> Self {
+        let why = "it has exactly two control-plane nodes, so restarting either loses etcd's \
+                   quorum; --rescue renews them, with a short outage";
+        Self::new(EndReason::TwoControlPlaneNodes, why)
     }
 
     pub fn on(self, node: &NodeName) -> Self {

@@ -34,10 +34,15 @@ pub struct Listing {
 
 impl ControlPlaneHealth {
     pub fn gate(&self) -> Result<(), String> {
-        if let Some((component, why)) = self.failing.first() {
-            return Err(format!("{component} is not healthy: {why}"));
-        }
+        self.components_answer()?;
         self.etcd.map_or(Ok(()), EtcdMembers::can_spare_one)
+    }
+
+    pub fn components_answer(&self) -> Result<(), String> {
+        match self.failing.first() {
+            Some((component, why)) => Err(format!("{component} is not healthy: {why}")),
+            None => Ok(()),
+        }
     }
 
     /// Their names in `kube-system`.

@@ -4,14 +4,16 @@
 
 use std::time::Duration;
 
-use super::{EndReason, Obstacle, Operation, Progress, Request};
+use super::{
+    Consent, EndReason, Obstacle, Operation, OperationKind, OperationState, Progress, Request,
+};
 use crate::{
     closed_set,
     policy::{Policy, RenewalMode},
     time::{HOUR, Timestamp},
 };
 
-const RETRY_AFTER: Duration = HOUR;
+pub(super) const RETRY_AFTER: Duration = HOUR;
 const MAX_RETRIES: u8 = 2;
 /// The ledger has the rest.
 pub const OPERATIONS_KEPT: usize = 10;
@@ -92,7 +94,11 @@ impl Maintenance {
     }
 
     pub fn due(&self, policy: &Policy) -> Option<Timestamp> {
-        Some(self.schedule.as_ref()?.since + policy.renewal_interval)
+        let due = self.schedule.as_ref()?.since + policy.renewal_interval;
+        // What a window's close left over is due from then, since the hours of work were not late.
+        let last_end = self.latest_of(OperationKind::Renewal).and_then(|last| last.end.as_ref());
+        let cut_short = last_end.filter(|end| end.reason == EndReason::WindowClosed);
+        Some(cut_short.map_or(due, |end| end.at.max(due)))
     }
 
     pub fn overdue(&self, policy: &Policy, now: Timestamp) -> Duration {
@@ -115,12 +121,44 @@ impl Maintenance {
         self.lock.as_ref().map_or(Ok(()), |lock| Err(Refusal::Locked(lock.holder.clone())))
     }
 
+    /// A rotation may take the lock from one of ours whose agent confirmed that it had stopped.
+    pub fn ensure_open_to(&self, kind: OperationKind) -> Result<(), Refusal> {
+        let has_stopped_rotating = |last: &Operation| {
+            last.request.kind == OperationKind::KeyRotation
+                && last.end.as_ref().is_some_and(|end| end.reason != EndReason::Unconfirmed)
+                && self.lock == Some(Lock { holder: last.request.id.clone(), retained: true })
+        };
+        match self.operations.first() {
+            Some(last) if kind == OperationKind::KeyRotation && has_stopped_rotating(last) => {
+                Ok(())
+            }
+            _ => self.ensure_unlocked(),
+        }
+    }
+
     pub fn accept(&mut self, request: Request, now: Timestamp) -> Result<(), Refusal> {
-        self.ensure_unlocked()?;
+        self.ensure_open_to(request.kind)?;
         self.lock = Some(Lock { holder: request.id.clone(), retained: false });
-        self.operations.truncate(OPERATIONS_KEPT - 1);
-        self.operations.insert(0, Operation::accepted(request, now));
+        self.remember(Operation::accepted(request, now));
+        self.mirror_rotation();
         Ok(())
+    }
+
+    /// Our own rotation feeds the same series and alerts as a reported one.
+    fn mirror_rotation(&mut self) {
+        let is_rotation = |latest: &&Operation| latest.request.kind == OperationKind::KeyRotation;
+        let Some(operation) = self.operations.first().filter(is_rotation) else { return };
+        let step = operation.steps().get(operation.steps_done());
+        self.rotation = Some(Rotation {
+            id: operation.request.id.clone(),
+            state: match operation.state() {
+                OperationState::Accepted => RotationState::Running,
+                OperationState::Succeeded => RotationState::Succeeded,
+                OperationState::Failed => RotationState::Failed,
+            },
+            phase: step.map(|step| step.action.to_string()).unwrap_or_default(),
+            progress_at: operation.progress_at,
+        });
     }
 
     /// Accepts a scheduled cycle. One that was refused fails at once, so it never holds the lock.
@@ -145,10 +183,14 @@ impl Maintenance {
         if !operation.record(progress, now) {
             return false;
         }
+        self.mirror_rotation();
+        let operation = &self.operations[0];
         let Some(end) = &operation.end else { return true };
         let retained = Lock { holder: id.to_owned(), retained: true };
-        self.lock = (end.reason == EndReason::Unconfirmed).then_some(retained);
-        match &mut self.schedule {
+        self.lock = operation.keeps_the_lock().then_some(retained);
+        let is_renewal = operation.request.kind.consent() == Consent::Renewal;
+        match self.schedule.as_mut().filter(|_| is_renewal) {
+            Some(schedule) if end.reason == EndReason::WindowClosed => schedule.failed = None,
             Some(schedule) if end.reason.is_success() => {
                 *schedule = RenewalSchedule { since: now, failed: None };
             }
@@ -184,6 +226,10 @@ impl Maintenance {
         if stored.request.id == ended.request.id && is_confirmed(ended) && !is_confirmed(stored) {
             *stored = ended.clone();
             self.lock.take_if(|lock| lock.holder == ended.request.id);
+            if ended.keeps_the_lock() {
+                self.lock.get_or_insert(Lock { holder: ended.request.id.clone(), retained: true });
+            }
+            self.mirror_rotation();
         }
     }
 
@@ -207,9 +253,9 @@ impl Maintenance {
         if self.lock.is_none() {
             if rotation.is_some() {
                 self.rotation = rotation.cloned();
-            } else if let Some(operation) = remembered.operations.iter().find(held_by_it) {
-                self.operations.truncate(OPERATIONS_KEPT - 1);
-                self.operations.insert(0, operation.clone());
+            }
+            if let Some(operation) = remembered.operations.iter().find(held_by_it) {
+                self.remember(operation.clone());
             }
             self.lock = Some(lost.clone());
         }
@@ -240,6 +286,9 @@ impl Maintenance {
         new_id: &str,
         now: Timestamp,
     ) -> Result<bool, Refusal> {
+        if let Some(own) = self.active_operation() {
+            return Err(Refusal::Locked(own.request.id.clone()));
+        }
         let holder = self.lock.as_ref().map(|lock| lock.holder.as_str());
         let current = self.rotation.as_ref().filter(|last| {
             holder == Some(&last.id) || (last.state == state && state == RotationState::Succeeded)

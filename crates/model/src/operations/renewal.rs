@@ -1,6 +1,9 @@
 //! Renewal: what a cycle needs to know of each control-plane node, and what it decides from that.
 
-use super::{Action, EndReason, Gate, Obstacle, OperationKind, Peer, Request, Step};
+use super::{
+    Action, Gate, Obstacle, OperationKind, Peer, Request, Step, kubelet_rescue,
+    survey::no_control_plane,
+};
 use crate::{
     credentials::{Credential, Report},
     time::Timestamp,
@@ -21,10 +24,10 @@ pub fn plan(
 ) -> Result<Vec<Step>, Obstacle> {
     check_size(surveyed, request.kind)?;
     let (actions, gate): (&[Action], _) = match request.kind {
-        OperationKind::Renewal => (&[Action::RenewAndRestart], Gate::ControlPlaneHealthy),
         OperationKind::Rescue => {
             (&[Action::RenewOnly, Action::RestartEtcd, Action::RestartRest], Gate::Open)
         }
+        _ => (&[Action::RenewAndRestart], Gate::ControlPlaneHealthy),
     };
     let takes_every_node = request.force || request.kind == OperationKind::Rescue;
     let mut steps = Vec::new();
@@ -36,6 +39,14 @@ pub fn plan(
         }
     }
     Ok(steps)
+}
+
+/// A rescue's restarts need the control plane's own kubelets, so those come before them.
+pub fn with_kubelets(mut rescue: Vec<Step>, kubelets: kubelet_rescue::Steps) -> Vec<Step> {
+    let renewals = rescue.iter().take_while(|step| step.action == Action::RenewOnly).count();
+    rescue.splice(renewals..renewals, kubelets.before_api);
+    rescue.extend(kubelets.with_api);
+    rescue
 }
 
 /// The credentials that a renewal of this node replaces. An etcd that kubeadm does not run has
@@ -53,12 +64,10 @@ pub fn covered(report: &Report) -> impl Iterator<Item = (Credential, i64)> {
 fn check_size(surveyed: &[(Peer, Survey)], kind: OperationKind) -> Result<(), Obstacle> {
     let restarts_etcd = surveyed.iter().any(|(_, survey)| !survey.report.has_foreign_etcd());
     match surveyed.len() {
-        0 => Err(Obstacle::new(EndReason::NoControlPlane, "it has no joined control-plane node")),
-        2 if restarts_etcd && kind != OperationKind::Rescue => Err(Obstacle::new(
-            EndReason::TwoControlPlaneNodes,
-            "it has exactly two control-plane nodes, so restarting either loses etcd's quorum; \
-             --rescue renews them, with a short outage",
-        )),
+        0 => Err(no_control_plane()),
+        2 if restarts_etcd && kind != OperationKind::Rescue => {
+            Err(Obstacle::two_control_plane_nodes())
+        }
         _ => Ok(()),
     }
 }

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::{Consent, Member};
 use crate::{
     closed_set,
     names::{Address, NodeName},
@@ -18,6 +19,8 @@ pub struct Step {
     pub address: Address,
     pub gate: Gate,
     pub action: Action,
+    /// The control-plane node that gives it what the action needs.
+    pub supplier: Option<NodeName>,
     pub state: StepState,
 }
 
@@ -28,8 +31,26 @@ impl Step {
             address: address.clone(),
             gate,
             action,
+            supplier: None,
             state: StepState::Pending,
         }
+    }
+
+    pub fn supplied_by(self, (supplier, _): &Peer) -> Self {
+        Self { supplier: Some(supplier.clone()), ..self }
+    }
+
+    pub fn missed(self) -> Self {
+        Self { state: StepState::Missed, ..self }
+    }
+
+    /// Its node, unless that has been removed or moved since.
+    pub fn member<'a>(&self, members: &'a [Member]) -> Option<&'a Member> {
+        members.iter().find(|Member { peer, .. }| peer.0 == self.node && peer.1 == self.address)
+    }
+
+    pub fn is_missed(&self) -> bool {
+        self.state == StepState::Missed
     }
 
     pub fn is_done(&self) -> bool {
@@ -48,19 +69,57 @@ closed_set! {
         Open,
         /// The control plane can spare one node's components for a moment.
         ControlPlaneHealthy,
+        /// A worker that does not is missed, and the operation goes on without it.
+        NodeAnswers,
+        /// Every API server is healthy, is one of ours, and can read what the others write.
+        KeysAgree,
     }
 }
 
 closed_set! {
-    /// What an agent is asked to do. A rescue takes the last three, each across all nodes in turn.
+    /// What an agent is asked to do.
     #[strum(serialize_all = "snake_case")]
     pub enum Action {
         RenewAndRestart,
+        /// A rescue takes this and the next two, each across all nodes in turn.
         RenewOnly,
         /// Does not wait for health, which needs the other members back too.
         RestartEtcd,
         RestartRest,
+
+        SignCas,
+        InstallCas,
+        RestartControlPlane,
+        PublishCa,
+        RestartAddons,
+
+        RescueKubelet,
+        /// Does not wait to see it reach the API, which may need this kubelet first.
+        ReviveKubelet,
+        RestartKubelet,
+
+        MakeKey,
+        AddKey,
+        PromoteKey,
+        RewriteResources,
+        CheckStoredKeys,
+        RemoveOldKeys,
     }
+}
+
+/// A step as its agent is told of it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Order {
+    pub node: String,
+    pub id: String,
+    /// The id of its operation.
+    pub cycle: String,
+    pub action: Action,
+    pub consent: Consent,
+    /// The agent starts nothing new after this.
+    pub expires_at: Timestamp,
+    /// Unix seconds.
+    pub ca_not_after: Option<i64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,10 +129,12 @@ pub enum StepState {
     Started {
         expires_at: Timestamp,
     },
-    /// `skipped` had no manifest, and so were neither checked nor restarted.
+    /// `skipped` were not there, and so were neither checked nor restarted.
     Done {
         skipped: Vec<Component>,
     },
+    /// Its node could not take part, and was never asked.
+    Missed,
 }
 
 closed_set! {
@@ -87,13 +148,23 @@ closed_set! {
         ControllerManager,
         #[strum(serialize = "kube-scheduler")]
         Scheduler,
+        Kubelet,
     }
+}
+
+impl Component {
+    pub const STATIC_PODS: &[Self] =
+        &[Self::Etcd, Self::Apiserver, Self::ControllerManager, Self::Scheduler];
 }
 
 /// How a step stands, as its agent tells it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum StepStatus {
     Running,
+    /// It has not begun, and needs its supplier's answer to this first.
+    Waiting {
+        request: Vec<u8>,
+    },
     Succeeded {
         skipped: Vec<Component>,
     },
@@ -101,5 +172,5 @@ pub enum StepStatus {
     Failed(String),
 }
 
-/// A control-plane node and its agent's address.
+/// A node and its agent's address.
 pub type Peer = (NodeName, Address);

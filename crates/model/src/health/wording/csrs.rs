@@ -1,13 +1,14 @@
 //! Why a CSR is left pending, and what to do about it.
 
-use crate::fleet::csr::review::{Reason, Right};
+use crate::fleet::csr::review::{Left, Reason, Right};
 
 pub(super) fn forbidden(rights: &[Right]) -> String {
     let rights: Vec<_> = rights.iter().map(|right| right.as_str()).collect();
     format!("no CSR can be approved, since its kubeconfig may not: {}", rights.join(", "))
 }
 
-pub(super) fn left_pending(reason: Reason, count: u64, example: &str) -> String {
+pub(super) fn left_pending(reason: Reason, left: &Left) -> String {
+    let Left { count, example, .. } = left;
     let why = reason.explanation();
     match count {
         1 => format!("a kubelet-serving CSR is pending ({reason}): {why}; {example}"),

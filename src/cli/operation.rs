@@ -1,12 +1,11 @@
-//! Starts a renewal cycle, and waits for as long as it makes progress.
+//! Starts an operation or prints its plan, and waits for as long as it makes progress.
 
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
 use notafter_model::{
-    fleet::names::ClusterName,
-    operations::{OperationState, STEP_TIME},
+    operations::{Action, OperationKind, OperationState, STEP_TIME},
     time::MINUTE,
 };
 use notafter_proto as pb;
@@ -14,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Found, Result,
-    client::Connection,
+    client::{Client, Connection},
     maintenance,
     output::{self, Confirmation, Output},
 };
@@ -25,35 +24,41 @@ const OUTAGE_PATIENCE: Duration = Duration::from_secs(120);
 /// A step, with time for its gate before it and for its agent's last word after it.
 const STALL_PATIENCE: Duration = STEP_TIME.saturating_add(MINUTE.saturating_mul(10));
 
-/// Renew a cluster's control-plane certificates, one node at a time, and wait for the cycle
+/// The flags of every command that starts an operation.
 #[derive(Args)]
-#[command(after_help = "Examples:\n  notafter renew prod\n  notafter renew prod --force")]
-pub struct Renew {
-    cluster: ClusterName,
-    /// Renew every control-plane node, due or not
+pub struct Start {
+    /// Ask the nodes and print the steps, but change nothing
     #[arg(long)]
-    force: bool,
-    /// For a control plane that has already expired: renew every node, and pass no health gate
-    #[arg(long)]
-    rescue: bool,
+    dry_run: bool,
     #[command(flatten)]
     confirmation: Confirmation,
     #[command(flatten)]
     output: Output,
 }
 
-impl Renew {
-    pub async fn run(self, connection: &Connection) -> Result {
-        let cluster = &self.cluster;
+impl Start {
+    /// False where a script would change the cluster without having said yes.
+    pub fn is_deliberate(&self) -> bool {
+        self.dry_run || self.confirmation.is_given() || self.confirmation.will_ask()
+    }
+
+    pub async fn run(
+        self,
+        connection: &Connection,
+        request: pb::OperateRequest,
+        question: &str,
+    ) -> Result {
+        let cluster = &request.cluster.parse()?;
+        let kind: OperationKind = request.kind.parse()?;
         let mut patient_client = connection.open_for_long_work().await?;
-        self.confirmation
-            .ask(format_args!("Renewing restarts the control plane of {cluster}. Go on?"))?;
-        let request = pb::RenewRequest {
-            cluster: cluster.to_string(),
-            force: self.force,
-            rescue: self.rescue,
-        };
-        let accepted = patient_client.renew(request).await?.into_inner();
+        if self.dry_run {
+            let request = pb::OperateRequest { dry_run: true, ..request };
+            let planned = patient_client.operate(request).await?.into_inner();
+            self.output.print(|| maintenance::steps_json(&planned), || describe_plan(&planned))?;
+            return Ok(Found::Fine);
+        }
+        self.confirmation.ask(question)?;
+        let accepted = accept(&mut patient_client, kind, request).await?;
         let id = accepted.id.clone();
         output::note(format_args!("Cycle {id} was accepted. It goes on if you stop waiting."));
 
@@ -69,12 +74,56 @@ impl Renew {
             Ok(maintenance)
         };
         let cycle = wait_for_end(accepted, look).await?;
-        self.output.print(
-            || maintenance::cycle_json(&cycle),
-            || format!("Cycle {id} {}: {}", cycle.state, maintenance::result(&cycle)),
-        )?;
-        Ok(Found::problem_if(cycle.state.parse() != Ok(OperationState::Succeeded)))
+        self.output.print(|| maintenance::cycle_json(&cycle), || describe_end(&cycle))?;
+        let left_a_kubelet =
+            kind == OperationKind::KubeletRescue && cycle.steps.iter().any(|step| step.missed);
+        Ok(Found::problem_if(
+            left_a_kubelet || cycle.state.parse() != Ok(OperationState::Succeeded),
+        ))
     }
+}
+
+/// A renewal goes by the call that a 0.1.0 replica knows too.
+async fn accept(
+    client: &mut Client,
+    kind: OperationKind,
+    request: pb::OperateRequest,
+) -> Result<pb::Cycle> {
+    let reply = match kind {
+        OperationKind::Renewal | OperationKind::Rescue => {
+            let pb::OperateRequest { cluster, force, .. } = request;
+            let rescue = kind == OperationKind::Rescue;
+            client.renew(pb::RenewRequest { cluster, force, rescue }).await
+        }
+        _ => client.operate(request).await,
+    };
+    Ok(reply?.into_inner())
+}
+
+fn describe_plan(planned: &pb::Cycle) -> String {
+    if planned.steps.is_empty() {
+        return "There is nothing to do.".into();
+    }
+    let row = |(number, step): (usize, &pb::CycleStep)| {
+        let work = match step.action.parse::<Action>() {
+            _ if step.missed => "nothing now, since it can't take part",
+            action => action.map_or("", Action::doing),
+        };
+        [number.to_string(), step.node.clone(), step.action.clone(), work.to_owned()]
+    };
+    let header = ["STEP", "NODE", "ACTION", "WHAT IT WOULD DO"];
+    format!(
+        "{}\n\nNothing was changed.",
+        output::table(&header, (1..).zip(&planned.steps).map(row))
+    )
+}
+
+fn describe_end(cycle: &pb::Cycle) -> String {
+    let mut text = format!("Cycle {} {}: {}", cycle.id, cycle.state, maintenance::result(cycle));
+    if !cycle.advice.is_empty() {
+        text += &format!("\n\nStill to do:\n- {}", cycle.advice.join("\n- "));
+    }
+    text
 }
 
 async fn wait_for_end(

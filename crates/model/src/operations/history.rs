@@ -1,0 +1,94 @@
+//! What a cluster's past operations still say about it.
+
+use super::{
+    EndReason, Maintenance, OPERATIONS_KEPT, Operation, OperationKind, OperationState, Step,
+    maintenance::RETRY_AFTER,
+};
+use crate::{names::NodeName, time::Timestamp};
+
+impl Operation {
+    /// Half a rotation is safe, and still nothing else should start until someone has looked.
+    pub(super) fn keeps_the_lock(&self) -> bool {
+        let has_begun = |step: &Step| step.is_done() || step.is_under_way();
+        let is_half_rotated = self.request.kind == OperationKind::KeyRotation
+            && self.state() == OperationState::Failed
+            && self.steps().iter().any(has_begun);
+        is_half_rotated || self.end.as_ref().is_some_and(|end| end.reason == EndReason::Unconfirmed)
+    }
+}
+
+impl Maintenance {
+    /// A renewal and a rescue count as one kind.
+    pub(super) fn latest_of(&self, kind: OperationKind) -> Option<&Operation> {
+        self.operations.iter().find(|operation| operation.request.kind.consent() == kind.consent())
+    }
+
+    fn is_a_standing_failure(&self, operation: &Operation) -> bool {
+        operation.state() == OperationState::Failed
+            && self.latest_of(operation.request.kind).is_some_and(|latest| latest == operation)
+    }
+
+    /// Rotations have series and alerts of their own.
+    fn cycles(&self) -> impl Iterator<Item = &Operation> {
+        let operations = self.operations.iter();
+        operations.filter(|operation| operation.request.kind != OperationKind::KeyRotation)
+    }
+
+    /// The one that `status` and the series speak of. Only its own kind's success mends a failure.
+    pub fn telling_cycle(&self) -> Option<&Operation> {
+        self.cycles().find(|cycle| self.is_a_standing_failure(cycle)).or(self.cycles().next())
+    }
+
+    pub fn running_cycle(&self) -> Option<&Operation> {
+        self.active_operation().filter(|active| active.request.kind != OperationKind::KeyRotation)
+    }
+
+    fn last_extension(&self) -> Option<&Operation> {
+        self.operations.iter().find(|operation| {
+            operation.request.kind == OperationKind::CaExtension
+                && operation.state() == OperationState::Succeeded
+        })
+    }
+
+    fn steps_left_by_extension(&self) -> impl Iterator<Item = &Step> {
+        self.last_extension().into_iter().flat_map(Operation::steps).filter(|step| !step.is_done())
+    }
+
+    /// Those that the last CA extension did not reach.
+    pub fn nodes_behind(&self) -> Vec<NodeName> {
+        let mut nodes: Vec<_> =
+            self.steps_left_by_extension().map(|step| step.node.clone()).collect();
+        nodes.dedup();
+        nodes
+    }
+
+    pub fn is_behind(&self, node: &NodeName) -> bool {
+        self.steps_left_by_extension().any(|step| step.node == *node)
+    }
+
+    /// From when the nodes behind may be tried again. What an operator asked for and saw fail is
+    /// theirs to ask for again.
+    pub fn next_catch_up(&self) -> Option<Timestamp> {
+        self.steps_left_by_extension().next().filter(|_| self.lock.is_none())?;
+        let latest = self.latest_of(OperationKind::CaExtension)?;
+        let end = latest.end.as_ref()?;
+        match end.reason.is_success() {
+            true => Some(end.at),
+            false => latest.request.scheduled.then_some(end.at + RETRY_AFTER),
+        }
+    }
+
+    /// Makes room by dropping the oldest that no longer says anything.
+    pub(super) fn remember(&mut self, operation: Operation) {
+        self.operations.insert(0, operation);
+        while self.operations.len() > OPERATIONS_KEPT {
+            let has_nodes_behind = self.steps_left_by_extension().next().is_some();
+            let is_spent = |old: &Operation| {
+                !self.is_a_standing_failure(old)
+                    && !(has_nodes_behind && self.last_extension() == Some(old))
+            };
+            let oldest = self.operations.iter().rposition(is_spent);
+            self.operations.remove(oldest.unwrap_or(OPERATIONS_KEPT));
+        }
+    }
+}
