@@ -7,7 +7,7 @@ use notafter_testbed::{
 use rustix::process::Signal;
 
 use crate::{
-    report::{Target::AtMost, figure, milliseconds, plain},
+    report::{Target::AtMost, figure, milliseconds},
     scrape,
 };
 
@@ -17,6 +17,7 @@ fn wait_to_own(controller: &Controller, clusters: usize) {
 }
 
 pub fn hand_overs(bed: &Bed, first: &Controller, clusters: usize) {
+    let whole_scrape = scrape::time(first);
     for (signal, name, limit) in [
         (Signal::TERM, "SIGTERM", 5.0),
         (Signal::KILL, "kill -9", 30.0),
@@ -27,7 +28,7 @@ pub fn hand_overs(bed: &Bed, first: &Controller, clusters: usize) {
         wait_to_own(first, clusters / 2);
         if signal == Signal::TERM {
             figure("A new replica has its share", shared / 1000.0, "s", AtMost(30.0));
-            plain("Fleet page, on one of two replicas", scrape::page_time(first), "ms");
+            scrape::first_page(first, ", on one of two replicas", whole_scrape);
         }
         second.process.signal(signal);
         let taken = milliseconds(|| wait_to_own(first, clusters));

@@ -7,7 +7,7 @@ use std::{
 
 use notafter_testbed::{
     controller::{Bed, Controller},
-    write,
+    wait_until, write,
 };
 
 use crate::{
@@ -37,8 +37,15 @@ pub fn time(controller: &Controller) -> f64 {
     median_milliseconds(RUNS, || fetch(&controller.web, "/metrics", ""))
 }
 
-pub fn page_time(controller: &Controller) -> f64 {
-    median_milliseconds(RUNS, || fetch(&controller.web, "/", ""))
+/// `setting` follows each figure's name. `scrape` is the time of one of the whole fleet.
+pub fn first_page(controller: &Controller, setting: &str, scrape: f64) {
+    // A page that leaves clusters uncounted is not the one that people see.
+    wait_until("the tallies", || !controller.get("/").1.contains("Still being counted"));
+    let took = median_milliseconds(RUNS, || fetch(&controller.web, "/", ""));
+    plain(&format!("Fleet page{setting}"), took, "ms");
+    figure(&format!("Fleet page / scrape{setting}"), took / scrape, "x", AtMost(1.0));
+    let size = fetch(&controller.web, "/", "") as f64 / 1000.0;
+    figure(&format!("Size of the fleet page{setting}"), size, "KB", AtMost(200.0));
 }
 
 pub fn against_baselines(bed: &Bed, controller: &Controller, node: &str) {
@@ -58,11 +65,7 @@ pub fn against_baselines(bed: &Bed, controller: &Controller, node: &str) {
     plain("Scrape with gzip", median_milliseconds(3, packed), "ms");
     plain("Size with gzip", packed() as f64 / MIB, "MiB");
 
-    let took = page_time(controller);
-    plain("Fleet page", took, "ms");
-    figure("Fleet page / scrape", took / ours, "x", AtMost(1.0));
-    let size = fetch(&controller.web, "/", "");
-    figure("Size of the fleet page", size as f64 / 1000.0, "KB", AtMost(200.0));
+    first_page(controller, "", ours);
 
     controller.process.forget_peak();
     let before = controller.process.memory("VmRSS");

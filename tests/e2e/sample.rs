@@ -9,6 +9,8 @@ use notafter_testbed::{
 };
 use rustix::process::Signal;
 
+use crate::web::browser::Browser;
+
 #[test]
 fn the_sample_fleet_shows_each_kind_of_problem_and_leaves_nothing_behind() {
     let (scratch, [api, web]) =
@@ -25,6 +27,7 @@ fn the_sample_fleet_shows_each_kind_of_problem_and_leaves_nothing_behind() {
     }
     let healthy = "inspection_available{tenant_cluster=\"prod\",node=\"cp-1\"} 1";
     assert!(get(&format!("http://{web}/metrics")).1.contains(healthy));
+    shows_an_example_of_everything(&web);
 
     let left_running = || {
         let lines = fs::read_dir("/proc").unwrap().flatten();
@@ -36,4 +39,28 @@ fn the_sample_fleet_shows_each_kind_of_problem_and_leaves_nothing_behind() {
     assert_eq!(sample.stop(Signal::TERM), Some(0));
     wait_eq(left_running, 0);
     assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0);
+}
+
+fn shows_an_example_of_everything(web: &str) {
+    let mut browser = Browser::start();
+    browser.open_at(web, "/");
+    browser.shows("#problems", &["validating webhook policy/policy.example.com", "Silenced by"]);
+    browser.shows("#under-way", &["lab etcd key rotation: running"]);
+    browser.shows("#clusters", &["1 of 1 relay up", "env=live"]);
+    browser.shows("#silences", &["lab/cp-1", "It is being rebuilt"]);
+    browser.fits_every_screen("sample");
+    for (path, selector, words) in [
+        ("/clusters/prod", "#operations", "✔ succeeded"),
+        ("/clusters/lab", "#upkeep", "Maintenance windows Sat 02:00-06:00"),
+        ("/clusters/staging", "#csrs", "Mode watched"),
+        ("/clusters/staging", "#inside", "validating_webhook policy/policy.example.com"),
+        ("/clusters/edge", "#upkeep", "Relay cp-1 ▶ connected"),
+        ("/clusters/edge/nodes/worker-1", "#inspection", "through its cluster's relays"),
+        ("/clusters/prod/nodes/cp-1", "#credentials", "issued by CN=kubernetes"),
+        ("/certificates", "#certificates", "inside staging ✖ critical validating_webhook"),
+    ] {
+        browser.open_at(web, path);
+        browser.shows(selector, &[words]);
+    }
+    browser.fits_every_screen("certificates");
 }

@@ -70,7 +70,7 @@ fn the_summary_lists_only_trouble_and_gives_the_same_alerts() {
         ["full", "summary"].map(|detail| Prometheus::scraping(detail, &controller.web, "1s", None));
     wait_eq(|| firing(&full).len(), 3);
     wait_eq(|| firing(&summarised), firing(&full));
-    every_dashboard_query_gets_data(&summarised, |query| query.contains("certificate_"));
+    every_dashboard_query_gets_data(&summarised, |query| query.contains("controller_certificate_"));
 
     let (status, text) = controller.get("/metrics?detail=brief");
     assert!(status == 400 && text.contains("`full` or `summary`"), "{text}");

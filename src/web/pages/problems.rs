@@ -1,0 +1,51 @@
+//! Every cause that `status` has, a page at a time.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use maud::html;
+use notafter_model::health::{ProblemKind, tally::CAUSES_PER_KIND};
+use strum::VariantArray;
+
+use crate::web::{
+    Page, Site,
+    parts::{
+        lists::{self, Paging},
+        marks, problems, summary,
+    },
+    view::View,
+};
+
+const PATH: &str = "/problems";
+const CAUSES_PER_PAGE: usize = 50;
+
+pub async fn page(State(site): State<Arc<Site>>, view: View) -> Page {
+    let survey = site.survey(&view).await?;
+    let entries = survey.entries(view.kind);
+    let paging = Paging::new(&view, entries.len(), CAUSES_PER_PAGE);
+    let shown = survey.reworded(paging.of(&entries)).await?;
+    let unlisted =
+        problems::total(&survey).saturating_sub(problems::problem_count(survey.entries(None)));
+
+    let kinds = ProblemKind::VARIANTS.iter().map(ToString::to_string);
+    let chosen = view.kind.map(|kind| kind.to_string());
+    let content = html! {
+        h1 { "Problems" }
+        (summary::outdated(&survey))
+        (lists::filter(&view, PATH, lists::choice("Kind", "kind", kinds, chosen.as_deref())))
+        section #problems {
+            (problems::counts(&survey, &view))
+            @if shown.is_empty() && view.kind.is_some() { p.quiet { "None is of this kind." } }
+            (problems::list(&shown, survey.now))
+            (paging.links(&view, PATH))
+            @if unlisted > 0 {
+                p.quiet {
+                    "Not listed here: " (marks::count(unlisted, "problem")) ", since a cluster lists "
+                    (CAUSES_PER_KIND) " causes of each kind. They are on the pages of their clusters and "
+                    a href=(view.scope().link("/nodes")) { "nodes" } ", and in " code { "notafter status" } "."
+                }
+            }
+        }
+    };
+    Ok(site.page("Problems", content).of(&view))
+}
