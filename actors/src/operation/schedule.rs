@@ -31,11 +31,16 @@ fn next_catch_up(cluster: &Cluster, shared: &Shared) -> Option<Timestamp> {
     let not_before = cluster.maintenance.next_catch_up()?;
     let behind = cluster.maintenance.nodes_behind();
     let mut nodes = shared.registry.nodes(cluster.lease);
-    nodes.retain(|node| behind.contains(&node.name));
+    nodes.retain(|node| node.joined && behind.contains(&node.name));
     let is_back = |node: &Arc<Node>| {
         let seen = node.observation.as_ref().filter(|seen| seen.at > not_before);
         seen.is_some_and(|seen| seen.report.notes.contains(&Note::CaExtensionAllowed))
             && node.is_inspection_available(&shared.ports.policy, shared.now())
     };
-    Some(if nodes.iter().any(is_back) { not_before } else { shared.now() + LOOK_AGAIN })
+    // With none of them left, an empty catch-up closes the matter, and a failed one's alert too.
+    Some(if nodes.is_empty() || nodes.iter().any(is_back) {
+        not_before
+    } else {
+        shared.now() + LOOK_AGAIN
+    })
 }

@@ -34,6 +34,7 @@ use notafter_transport::clock;
 pub use self::{api_server::api_server, file::File, layouts::MARKS};
 pub(crate) use self::{
     arguments::resolve,
+    configuration::items,
     places::Places,
     signature::{KeyMatch, match_key, signs},
 };

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use notafter_testbed::{
     each,
     process::{Run, command},
-    read, wait_until, write,
+    read, wait_eq, wait_until, write,
 };
 
 use super::{kubelet, planned, run_through_crashes};
@@ -56,7 +56,7 @@ pub fn extend(cluster: &Cluster, management: &mut Management) {
         CAS.map(|name| openssl(&ca_file(first, name), words))
     };
     let (old, identities_before) = (read(ca_file(first, "ca")), identities());
-    let kubelet_of = |node: &Node| node.shell("pgrep -x kubelet").ok();
+    let kubelet_of = |node: &Node| node.shell("systemctl show -P InvocationID kubelet").ok();
     let kubelets_before: Vec<_> = cluster.nodes.iter().map(kubelet_of).collect();
     let proxies = || {
         each(&cluster.get("pods -n kube-system -l k8s-app=kube-proxy")["items"], "/metadata/uid")
@@ -65,7 +65,7 @@ pub fn extend(cluster: &Cluster, management: &mut Management) {
     let words = "ca extend prod --days 7300";
     assert_eq!(planned(management, words, &late.name), ["install_cas", "restart_kubelet"]);
     assert_holds(first, &old);
-    late.shell("systemctl stop notafter-agent").ok();
+    late.halt();
 
     let printed = traffic::unharmed(cluster, || {
         run_through_crashes(cluster, management, &format!("{words} --yes"))
@@ -82,11 +82,14 @@ pub fn extend(cluster: &Cluster, management: &mut Management) {
             openssl(&ca_file(node, name), &format!("-noout -checkend {}", 7299 * 86_400));
         }
     }
-    assert_holds(late, &old);
+    assert_eq!(read(ca_file(late, "ca")), old);
     let controller = &management.controller;
     controller.cli("status").says("has the old ones");
 
-    late.shell("systemctl start notafter-agent").ok();
+    // Its own pod can't end, which stops the DaemonSet's rollout.
+    wait_eq(|| proxies().iter().filter(|pod| proxies_before.contains(pod)).count(), 1);
+
+    late.boot();
     eventually(|| controller.cli(&format!("inspect prod/{}", late.name)));
     wait_until("the catch-up", || !controller.cli("status").stdout.contains("has the old ones"));
     assert_holds(late, &new);

@@ -65,6 +65,10 @@ fn the_old_key_stays_for_as_long_as_anything_in_etcd_uses_it() {
     let mut agents = [0, 1].map(|nth| {
         join(&bed, &controller, &format!("cp-{nth}"), &trees[nth], "--allow-key-rotation")
     });
+    let intact = read(trees[0].at(FILE));
+    write(trees[0].at(FILE), intact.replace("name: old", "name: older"));
+    controller.cli("rotation run prod").exits(2).says("a key that is not in the API server's file");
+    write(trees[0].at(FILE), intact);
     // No API serves it, so nothing can rewrite it.
     etcdctl(&trees[0], etcd, "put /registry/orphans/one k8s:enc:aescbc:v1:old:x").ok();
 

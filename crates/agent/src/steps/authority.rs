@@ -93,15 +93,9 @@ impl Runner {
     /// What is owed is stored first, so that a crash between two files forgets no restart.
     fn replace_copies(&self, record: &Record, cas: &[X509]) -> anyhow::Result<()> {
         let mut changes = Vec::new();
-        let mut replaced_dates = Vec::new();
         for (path, old) in self.texts() {
             let new = copies::replace(&old, cas).with_context(|| format!("cannot edit {path}"))?;
             if new != old {
-                let is_replaced = |copy: &X509| {
-                    cas.iter().any(|ca| copies::is_same_ca(ca, copy) && ca.summary != copy.summary)
-                };
-                let replaced = copies::find(&old).into_iter().filter(is_replaced);
-                replaced_dates.extend(replaced.map(|copy| copy.summary.not_after));
                 changes.push((path, new));
             }
         }
@@ -110,6 +104,9 @@ impl Runner {
         }
         let paths: Vec<_> = changes.iter().map(|(path, _)| path.clone()).collect();
         self.back_up_once(record, &paths)?;
+        let held = self.held_cas()?.into_iter().map(|ca| ca.certificate.summary);
+        let replaced = held.filter(|old| cas.iter().all(|new| new.summary != *old));
+        let replaced_dates = replaced.map(|old| old.not_after);
         self.journal.edit_extension(|extension| extension.replaced_dates.extend(replaced_dates))?;
         self.journal.owe(users_of_cas(&inspect::inspect(&self.root, None, None)))?;
         changes.iter().try_for_each(|(path, text)| files::rewrite(&self.root, path, text))
@@ -130,6 +127,9 @@ impl Runner {
                 outcome.map_err(|error| format!("{error:#}"))
             };
             wait(record, &format!("cannot {}", record.action.doing()), publish).await?;
+            if record.action == Action::RestartAddons {
+                publish::see_kube_proxy_roll(&api, record).await?;
+            }
         }
         if record.action == Action::RestartAddons {
             self.journal.edit_extension(|extension| extension.is_unpublished = false)?;

@@ -23,6 +23,8 @@ use self::{configuration::Configuration, stored::Etcd};
 use super::{Runner, files, journal::Record, kubernetes::Api, not_ready, pod::StaticPod};
 use crate::inspect::{ADMIN_CONF, Places};
 
+/// kubespray writes this file again at every run, with the first secret under a name of its own.
+const KUBESPRAYS_FILE: &str = "/secrets_encryption.yaml";
 const KEY_BYTES: usize = 32;
 const SERVER_LEASES: &str = "apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 /// A server renews its Lease every ten seconds, and a removed one's stays for an hour.
@@ -50,9 +52,18 @@ impl Runner {
         if StaticPod::of(&self.root, Component::Apiserver).map_err(not_ready)?.is_none() {
             return Err(not_ready("its API server is not kubeadm's static pod".into()));
         }
+        if path.ends_with(KUBESPRAYS_FILE) {
+            return Err(not_ready(format!(
+                "{path} is kubespray's, whose next run would rename the new key, \
+                 and so leave every Secret unreadable"
+            )));
+        }
         let look = async {
             files::check_writable(&self.root, &path)?;
-            Etcd::of(&self.root, &self.api_server_places())?.check_readable().await?;
+            let etcd = Etcd::of(&self.root, &self.api_server_places())?;
+            etcd.check_readable().await?;
+            // The server may run on a key that has since gone from its file.
+            etcd.check_some_secrets_begin_with(&configuration.prefixes()).await?;
             count_api_servers(&Api::new(&self.root, ADMIN_CONF)?).await
         };
         let api_servers = look.await.map_err(|error| not_ready(format!("{error:#}")))?;
@@ -81,10 +92,10 @@ impl Runner {
                 let api = Api::new(&self.root, ADMIN_CONF)?;
                 return rewrite::all(&api, &configuration, record).await;
             }
-            Action::CheckStoredKeys => return self.check_stored(&configuration, name).await,
+            Action::CheckStoredKeys => return self.check_stored(&configuration, record).await,
             // It takes no one's word, so no request can make it remove a key that is in use.
             _ => {
-                self.check_stored(&configuration, name).await?;
+                self.check_stored(&configuration, record).await?;
                 record.ensure_unexpired()?;
                 configuration.keep_only(name)?;
             }
@@ -93,9 +104,13 @@ impl Runner {
         files::rewrite(&self.root, &path, &configuration.to_yaml()?)
     }
 
-    async fn check_stored(&self, configuration: &Configuration, name: &str) -> anyhow::Result<()> {
-        let old = configuration.prefixes_of_others(name)?;
-        Etcd::of(&self.root, &self.api_server_places())?.check_none_begins_with(&old).await
+    async fn check_stored(
+        &self,
+        configuration: &Configuration,
+        record: &Record,
+    ) -> anyhow::Result<()> {
+        let old = configuration.prefixes_of_others(&key_name(&record.cycle))?;
+        Etcd::of(&self.root, &self.api_server_places())?.check_none_begins_with(&old, record).await
     }
 }
 

@@ -33,8 +33,24 @@ pub struct Api {
 pub struct Metadata {
     pub name: String,
     pub namespace: Option<String>,
+    pub annotations: Annotations,
+    #[serde(rename = "deletionTimestamp")]
+    deleted_at: Option<String>,
     #[serde(rename = "continue")]
     next_page: Option<String>,
+}
+
+/// Only ours is kept, since kubectl's holds a copy of the whole object.
+#[derive(Default, serde::Deserialize)]
+pub struct Annotations {
+    #[serde(rename = "notafter.io/restarted-by")]
+    pub restarted_by: Option<String>,
+}
+
+impl Metadata {
+    pub fn is_ending(&self) -> bool {
+        self.deleted_at.is_some()
+    }
 }
 
 #[derive(serde::Deserialize)]
@@ -92,12 +108,17 @@ impl Api {
         Ok(list["items"].as_array().cloned().unwrap_or_default())
     }
 
-    pub async fn list_names(&self, path: &str) -> anyhow::Result<Vec<Metadata>> {
+    /// `label` may be empty.
+    pub async fn list_metadata(&self, path: &str, label: &str) -> anyhow::Result<Vec<Metadata>> {
         let mut names = Vec::new();
         let mut next_page = String::new();
         loop {
             let mut url = self.url(path);
-            url.query_pairs_mut().extend_pairs([("limit", PAGE_SIZE), ("continue", &next_page)]);
+            url.query_pairs_mut().extend_pairs([
+                ("labelSelector", label),
+                ("limit", PAGE_SIZE),
+                ("continue", &next_page),
+            ]);
             let page = send(self.client.get(url).header(ACCEPT, METADATA_LIST), path).await?;
             let Some(Listed { metadata, items }) = page else { return Ok(names) };
             names.extend(items.into_iter().flatten().map(|item| item.metadata));
@@ -106,6 +127,10 @@ impl Api {
                 return Ok(names);
             }
         }
+    }
+
+    pub async fn delete(&self, path: &str) -> anyhow::Result<()> {
+        send::<IgnoredAny>(self.client.delete(self.url(path)), path).await.map(drop)
     }
 
     /// An object that is gone needs no change.

@@ -60,8 +60,9 @@ impl Runner {
             false => kubelets.map(|(_, found)| life_until(found.not_after)).max(),
         };
         let in_memory = replaced_dates.iter().filter(|_| self.owes_a_static_pod()).copied();
-        let mut in_use = authorities.iter().map(|ca| ca.copies_until).chain(in_memory);
-        let has_expired = leaves == Life::Expired || in_use.any(|date| date <= now.seconds());
+        let mut in_use = authorities.iter().map(|ca| ca.not_after).chain(in_memory);
+        let has_expired = renewal::has_stopped_a_component(report, now)
+            || in_use.any(|date| date <= now.seconds());
         let survey = RepairSurvey {
             leaves,
             kubelet: kubelet.unwrap_or_default(),

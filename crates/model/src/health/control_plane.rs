@@ -23,7 +23,10 @@ pub struct ControlPlane {
     doubts_extension: bool,
     restarts_etcd: bool,
     has_expired: bool,
+    has_stopped_a_component: bool,
     has_expired_ca: bool,
+    /// Of the cluster's own CA, in Unix seconds.
+    ca_ends: Option<i64>,
     has_ca_keys: bool,
     signs_kubelets: bool,
     /// Those whose kubelets need a rescue, and allow one.
@@ -65,22 +68,38 @@ impl ControlPlane {
         let mut cas = report.certificates().filter(|(credential, _)| credential.is_kubeadms_ca());
         self.restarts_etcd |= !report.has_foreign_etcd();
         self.has_expired |= renewal::covered(report).any(|(_, not_after)| is_past(not_after));
+        self.has_stopped_a_component |= renewal::has_stopped_a_component(report, now);
+        let own = report.certificates().find(|(ca, _)| *ca == Credential::KUBERNETES_CA);
+        self.ca_ends = self.ca_ends.max(own.map(|(_, ca)| ca.not_after));
         self.has_expired_ca |= cas.any(|(_, ca)| is_past(ca.not_after));
     }
 
     /// Gives the problem the controller's own remedy, if that would work.
     pub fn advise(&self, problem: &mut Problem) {
-        let is_an_old_copy = matches!(problem.fault, Fault::Expiring { credential, .. }
-            if credential == Credential::KUBERNETES_CA || credential == Credential::CA_COPY);
+        let copy_ends = match problem.fault {
+            Fault::Expiring {
+                credential: Credential::KUBERNETES_CA | Credential::CA_COPY,
+                not_after,
+                ..
+            } => Some(not_after),
+            _ => None,
+        };
         let better = match problem.remedy {
             Remedy::AllowCaExtension => self.extension(),
-            Remedy::ReplaceCaCopy if is_an_old_copy => self.extension(),
+            Remedy::ReplaceCaCopy if copy_ends.is_some() => match self.extension() {
+                Some(Remedy::ExtendCa) if copy_ends < self.ca_ends => {
+                    Some(Remedy::ReplaceOldCopies)
+                }
+                extension => extension,
+            },
             // Nothing that an expired CA signs would work.
             Remedy::RenewControlPlane | Remedy::AllowKubeletRescue if self.has_expired_ca => {
                 self.extension()
             }
             Remedy::RenewControlPlane => self.renewal(),
-            Remedy::AllowKubeletRescue => self.kubelet_rescue(problem.subject.node.as_ref()),
+            Remedy::AllowKubeletRescue | Remedy::ReplaceEmbedded => {
+                self.kubelet_rescue(problem.subject.node.as_ref())
+            }
             _ => None,
         };
         problem.remedy = better.unwrap_or(problem.remedy);
@@ -100,14 +119,15 @@ impl ControlPlane {
     }
 
     fn extension(&self) -> Option<Remedy> {
-        let needs_no_flag = self.restarts_in_turn() || self.has_expired || self.has_expired_ca;
+        let needs_no_flag =
+            self.restarts_in_turn() || self.has_stopped_a_component || self.has_expired_ca;
         let remedy = if needs_no_flag { Remedy::ExtendCa } else { Remedy::ExtendCaWithOutage };
         (self.has_ca_keys && !self.doubts_extension).then_some(remedy)
     }
 
     fn kubelet_rescue(&self, node: Option<&NodeName>) -> Option<Remedy> {
         node.filter(|node| self.signs_kubelets && self.rescuable.contains(*node))?;
-        if self.has_expired { self.renewal() } else { Some(Remedy::RescueKubelet) }
+        if self.has_stopped_a_component { self.renewal() } else { Some(Remedy::RescueKubelet) }
     }
 }
 
@@ -183,6 +203,10 @@ mod tests {
         assert_eq!(with_worker(&allowed), "notafter ca extend prod --days 3650");
         assert!(with_worker(&[]).contains("--allow-ca-extension"));
         assert!(step(&[(); 2].map(|()| ca(Role::ControlPlane, &allowed))).ends_with("--rescue"));
+        let extended = holding(Credential::KUBERNETES_CA, 3000, Role::ControlPlane, &allowed);
+        let mut old_copy = ca(Role::Worker, &allowed);
+        old_copy.observation.as_mut().unwrap().report.cross_checked = true;
+        assert_eq!(step(&[old_copy, extended]), "notafter ca extend prod");
         for someone_elses in [Note::CaKeyAbsent, Note::IntermediateCa] {
             let node = ca(Role::ControlPlane, &[allowed[0], someone_elses]);
             assert!(step(&[node]).starts_with("plan a CA rotation"));

@@ -51,6 +51,8 @@ pub enum Remedy {
     ExtendCa,
     /// Its two control-plane nodes can't be restarted in turn.
     ExtendCaWithOutage,
+    /// The CA itself lasts longer than this copy of it.
+    ReplaceOldCopies,
     AwaitCatchUp,
     RequestServingAgain,
     ReplaceSelfSigned,
@@ -99,7 +101,15 @@ pub enum Remedy {
 
 impl Remedy {
     pub(super) fn needs_the_lock(self) -> bool {
-        matches!(self, Self::RenewControlPlane | Self::AllowKubeletRescue | Self::AllowCaExtension)
+        use Remedy::*;
+        matches!(
+            self,
+            RenewControlPlane
+                | AllowKubeletRescue
+                | AllowCaExtension
+                | ReplaceCaCopy
+                | ReplaceEmbedded
+        )
     }
 
     fn for_original_ca(credential: Credential, report: &Report) -> Self {

@@ -34,7 +34,7 @@ impl Problem {
             }
             Fault::RenewalFailed { kind, detail } => format!("{} failed: {detail}", kind.title()),
             Fault::CaBehind => {
-                "it was down when the CAs were extended, and has the old ones".into()
+                "the last extension of the CAs did not finish here, so it has the old ones".into()
             }
             Fault::ExpiresBeforeWindow { credential, not_after, opens, .. } => format!(
                 "{credential} {}, before the next maintenance window opens {}",
@@ -205,6 +205,7 @@ impl Problem {
             Remedy::ExtendCaWithOutage => {
                 format!("with a short outage: notafter ca extend {cluster} --days 3650 --rescue")
             }
+            Remedy::ReplaceOldCopies => format!("notafter ca extend {cluster}"),
             Remedy::AwaitCatchUp => {
                 "bring its agent back with --allow-ca-extension, and it is caught up".into()
             }

@@ -54,9 +54,12 @@ pub fn plan(
     }
     // Before the workers, so that a node that joins meanwhile gets the new CA.
     planner.steps.extend(publisher.map(|(peer, _)| Step::new(peer, Gate::Open, Action::PublishCa)));
+    // Last, so that a kubelet that failed before holds up nothing else.
+    let mut retries = Vec::new();
     for node in surveyed.iter().filter(|node| !node.member.is_control_plane) {
         let peer = &node.member.peer;
         match node.ready() {
+            Ok(worker) if worker.1.owed.contains(&Component::Kubelet) => retries.push(worker),
             Ok(worker) => planner.add_worker(worker)?,
             Err(refusal) if refusal.reason != EndReason::AgentUnreachable && !request.scheduled => {
                 return Err(refusal);
@@ -69,6 +72,7 @@ pub fn plan(
     }
     let addons = publisher.map(|(peer, _)| Step::new(peer, Gate::Open, Action::RestartAddons));
     planner.steps.extend(addons);
+    retries.into_iter().try_for_each(|worker| planner.add_worker(worker))?;
     Ok(planner.steps)
 }
 
@@ -134,6 +138,21 @@ impl Planner<'_> {
         if is_rescue { self.restart_together(nodes) } else { self.restart_in_turn(&due) }
     }
 
+    /// A gate needs every control-plane Node Ready, and a restart needs its kubelet.
+    fn rescue_kubelets_first(&mut self) -> Result<(), Obstacle> {
+        let is_lost = |node: &&Surveyed| {
+            let has_expired = |survey: &RepairSurvey| survey.kubelet == Life::Expired;
+            node.member.is_control_plane && node.survey.as_ref().is_ok_and(has_expired)
+        };
+        let lost: Vec<_> = self.surveyed.iter().filter(is_lost).collect();
+        if !lost.is_empty() {
+            let signer = kubelet_rescue::signer(self.surveyed)?;
+            let rescue = kubelet_rescue::steps(lost.into_iter(), Some(signer));
+            self.steps.splice(..0, [rescue.before_api, rescue.with_api].concat());
+        }
+        Ok(())
+    }
+
     fn restart_in_turn(&mut self, nodes: &[Ready]) -> Result<(), Obstacle> {
         for &(peer, survey) in nodes {
             let action = match survey.leaves {
@@ -145,7 +164,7 @@ impl Planner<'_> {
         }
         // A control plane that could not be restarted is not touched.
         self.steps[0].gate = Gate::ControlPlaneHealthy;
-        Ok(())
+        self.rescue_kubelets_first()
     }
 
     /// As a rescue does, since etcd's members can't verify each other until all have the new CA.

@@ -1,7 +1,7 @@
 //! What a cluster's past operations still say about it.
 
 use super::{
-    EndReason, Maintenance, OPERATIONS_KEPT, Operation, OperationKind, OperationState, Step,
+    EndReason, Gate, Maintenance, OPERATIONS_KEPT, Operation, OperationKind, OperationState, Step,
     maintenance::RETRY_AFTER,
 };
 use crate::{names::NodeName, time::Timestamp};
@@ -9,10 +9,8 @@ use crate::{names::NodeName, time::Timestamp};
 impl Operation {
     /// Half a rotation is safe, and still nothing else should start until someone has looked.
     pub(super) fn keeps_the_lock(&self) -> bool {
-        let has_begun = |step: &Step| step.is_done() || step.is_under_way();
         let is_half_rotated = self.request.kind == OperationKind::KeyRotation
-            && self.state() == OperationState::Failed
-            && self.steps().iter().any(has_begun);
+            && self.state() == OperationState::Failed;
         is_half_rotated || self.end.as_ref().is_some_and(|end| end.reason == EndReason::Unconfirmed)
     }
 }
@@ -46,15 +44,17 @@ impl Maintenance {
     fn last_extension(&self) -> Option<&Operation> {
         self.operations.iter().find(|operation| {
             operation.request.kind == OperationKind::CaExtension
-                && operation.state() == OperationState::Succeeded
+                && operation.plan.is_some()
+                && operation.end.is_some()
         })
     }
 
     fn steps_left_by_extension(&self) -> impl Iterator<Item = &Step> {
-        self.last_extension().into_iter().flat_map(Operation::steps).filter(|step| !step.is_done())
+        let steps = self.last_extension().into_iter().flat_map(Operation::steps);
+        steps.filter(|step| step.gate == Gate::NodeAnswers && !step.is_done())
     }
 
-    /// Those that the last CA extension did not reach.
+    /// The workers that the last CA extension did not reach.
     pub fn nodes_behind(&self) -> Vec<NodeName> {
         let mut nodes: Vec<_> =
             self.steps_left_by_extension().map(|step| step.node.clone()).collect();

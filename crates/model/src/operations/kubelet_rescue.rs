@@ -1,7 +1,8 @@
 //! Plans new client certificates for the kubelets that can no longer ask for one.
 
 use super::{
-    Action, EndReason, Gate, Life, Member, Obstacle, Peer, Step, Surveyed, survey::no_control_plane,
+    Action, Component, EndReason, Gate, Life, Member, Obstacle, Peer, Step, Surveyed,
+    survey::no_control_plane,
 };
 use crate::{
     credentials::{Conflict, Credential, Report},
@@ -84,15 +85,21 @@ pub(super) fn signer(surveyed: &[Surveyed]) -> Result<&Peer, Obstacle> {
     Err(why_not)
 }
 
-fn steps<'a>(nodes: impl Iterator<Item = &'a Surveyed>, signer: Option<&Peer>) -> Steps {
+pub(super) fn steps<'a>(nodes: impl Iterator<Item = &'a Surveyed>, signer: Option<&Peer>) -> Steps {
     let mut steps = Steps::default();
+    // Last, so that a kubelet that failed before holds up no other.
+    let mut retries = Vec::new();
     for Surveyed { member, survey } in nodes {
         let peer = &member.peer;
+        let is_owed = survey.as_ref().is_ok_and(|survey| survey.owed.contains(&Component::Kubelet));
         let has_expired = survey
             .as_ref()
             .map_or(member.kubelet_had_expired, |survey| survey.kubelet == Life::Expired);
         let rescue = Step::new(peer, Gate::NodeAnswers, Action::RescueKubelet);
         match signer.filter(|_| survey.is_ok()) {
+            _ if !has_expired && is_owed => {
+                retries.push(Step::new(peer, Gate::NodeAnswers, Action::RestartKubelet));
+            }
             _ if !has_expired => {}
             None => steps.with_api.push(rescue.missed()),
             Some(signer) if member.is_control_plane => {
@@ -103,5 +110,6 @@ fn steps<'a>(nodes: impl Iterator<Item = &'a Surveyed>, signer: Option<&Peer>) -
             Some(signer) => steps.with_api.push(rescue.supplied_by(signer)),
         }
     }
+    steps.with_api.extend(retries);
     steps
 }

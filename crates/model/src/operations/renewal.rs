@@ -5,7 +5,7 @@ use super::{
     survey::no_control_plane,
 };
 use crate::{
-    credentials::{Credential, Report},
+    credentials::{Credential, Program, Report},
     time::Timestamp,
 };
 
@@ -58,6 +58,13 @@ pub fn covered(report: &Report) -> impl Iterator<Item = (Credential, i64)> {
         .filter(|(credential, _)| credential.is_renewable())
         .filter(move |(credential, _)| !(has_foreign_etcd && credential.is_for_etcd()))
         .map(|(credential, certificate)| (credential, certificate.not_after))
+}
+
+/// Whether a component runs on a leaf that has expired. An admin's kubeconfig stops none.
+pub fn has_stopped_a_component(report: &Report, now: Timestamp) -> bool {
+    covered(report).any(|(credential, not_after)| {
+        not_after <= now.seconds() && credential.row().user != Some(Program::Kubectl)
+    })
 }
 
 /// Refuses a control plane that this kind of operation could not renew.

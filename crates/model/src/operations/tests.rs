@@ -88,8 +88,8 @@ fn an_extension_never_shortens_and_a_second_one_finishes_the_first() {
     let stale_copy = with(node("w-2", NEW), |survey| survey.authorities[0].copies_until = OLD);
     assert_eq!(
         extend(&[signed, unrestarted, stale_copy], Some(3650)).unwrap(),
-        "cp-1 publish_ca, w-1 restart_kubelet, w-2 install_cas, w-2 restart_kubelet, \
-         cp-1 restart_addons"
+        "cp-1 publish_ca, w-2 install_cas, w-2 restart_kubelet, cp-1 restart_addons, \
+         w-1 restart_kubelet"
     );
 }
 
@@ -104,6 +104,31 @@ fn an_expired_ca_passes_no_gate_and_brings_kubelets_back_first() {
     let expected = "cp-1 sign_cas, cp-2 install_cas, cp-1 renew_only, cp-1 revive_kubelet, \
                     cp-1 restart_etcd, cp-2 restart_etcd, cp-1 restart_rest";
     assert!(outline(&steps).starts_with(expected), "{}", outline(&steps));
+}
+
+#[test]
+fn a_control_planes_expired_kubelet_is_back_before_an_extensions_first_gate() {
+    let lost = with(node("cp-1", OLD), |survey| survey.kubelet = Life::Expired);
+    let request = Request { days: Some(3650), ..Default::default() };
+    let steps = ca_extension::plan(&[lost], &request, &[], NOW).unwrap();
+    assert_eq!(outline(&steps[..3]), "cp-1 revive_kubelet, cp-1 restart_kubelet, cp-1 sign_cas");
+    assert_eq!((steps[1].gate, steps[2].gate), (Gate::Open, Gate::ControlPlaneHealthy));
+}
+
+#[test]
+fn a_second_kubelet_rescue_pays_the_restart_that_the_first_owes_after_the_others() {
+    let owing = with(node("w-1", NEW), |survey| survey.owed = vec![Component::Kubelet]);
+    let steps = kubelet_rescue::plan(&[node("cp-1", NEW), owing, with_lost_kubelet("w-2")], None);
+    assert_eq!(outline(&steps.unwrap()), "w-2 rescue_kubelet, w-1 restart_kubelet");
+}
+
+#[test]
+fn an_admins_expired_kubeconfig_is_no_reason_to_drop_the_gates() {
+    let stops = |name| {
+        let report = samples::report_of([samples::finding(Credential::named(name), 0)]);
+        renewal::has_stopped_a_component(&report, NOW)
+    };
+    assert_eq!(["admin", "super-admin", "etcd-peer"].map(stops), [false, false, true]);
 }
 
 #[test]
@@ -211,7 +236,7 @@ fn step(action: Action) -> Step {
 fn half_a_rotation_keeps_the_lock_from_all_but_another_rotation() {
     let mut maintenance = Maintenance::default();
     run(&mut maintenance, OperationKind::KeyRotation, vec![], EndReason::GateFailed);
-    assert_eq!(maintenance.lock, None);
+    assert!(maintenance.is_lock_retained());
     run(
         &mut maintenance,
         OperationKind::KeyRotation,

@@ -3,12 +3,13 @@
 use super::{Action, EndReason, Operation, OperationKind};
 
 const NODES_NAMED: usize = 10;
-const OUT_OF_REACH_OF_AN_EXTENSION: [&str; 5] = [
+const OUT_OF_REACH_OF_AN_EXTENSION: [&str; 6] = [
     "Replace the CA in people's kubeconfigs, such as ~/.kube/config, and in any that you gave \
      notafter or other tools.",
     "If Cluster API manages this cluster, put the new certificates in its Secrets NAME-ca, \
      NAME-proxy and NAME-etcd, and renew NAME-kubeconfig.",
-    "Restart pods that read the CA only when they start, such as a network plugin's.",
+    "See kube-proxy and CoreDNS finish restarting, with `kubectl -n kube-system rollout status`.",
+    "Restart other pods that read the CA only when they start, such as a network plugin's.",
     "Update the CA wherever else it was copied: node images, join files, load balancers and \
      nodes that notafter does not watch. An external etcd's CA was not extended.",
     "Approve the CSRs of kubelets whose serving certificates end at the old date.",
@@ -65,7 +66,9 @@ impl Operation {
         if end.reason == EndReason::Rotated {
             let snapshots = "Take a new etcd snapshot. An older one can be read only with the old \
                              key, which each node has in its backup under /var/lib/notafter/renewal.";
-            advice.push(snapshots.to_owned());
+            let tools = "If a tool such as Cluster API or Ansible writes the encryption configuration, \
+                         give it the new key's name and secret before it next runs.";
+            advice.extend([snapshots, tools].map(str::to_owned));
         }
         advice
     }

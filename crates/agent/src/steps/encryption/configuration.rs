@@ -8,6 +8,8 @@ use notafter_model::operations::{EndReason, KeyGroup, Obstacle};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::inspect::items;
+
 /// Each takes a key of 32 bytes.
 const KEYED_PROVIDERS: [&str; 3] = ["aescbc", "aesgcm", "secretbox"];
 
@@ -38,7 +40,7 @@ impl Configuration {
         let entries = document["resources"].as_array().ok_or(malformed("lists no resources"))?;
         let mut groups = Vec::new();
         for (position, entry) in entries.iter().enumerate() {
-            let providers = entry["providers"].as_array().map(Vec::as_slice).unwrap_or_default();
+            let providers = items(&entry["providers"]);
             if providers.iter().any(|provider| provider["kms"].is_object()) {
                 let why = format!("{path} has a KMS provider, whose keys the KMS must rotate");
                 return Err(Obstacle::new(EndReason::KmsProvider, why));
@@ -87,13 +89,26 @@ impl Configuration {
         Ok(())
     }
 
+    /// How the values in etcd begin that any of its providers can read.
+    pub fn prefixes(&self) -> Vec<String> {
+        let entries = items(&self.document["resources"]).iter();
+        let mut prefixes = Vec::new();
+        for provider in entries.flat_map(|entry| items(&entry["providers"])) {
+            for kind in KEYED_PROVIDERS {
+                let names =
+                    items(&provider[kind]["keys"]).iter().filter_map(|key| key["name"].as_str());
+                prefixes.extend(names.map(|name| prefix(kind, name)));
+            }
+        }
+        prefixes
+    }
+
     /// How the values in etcd begin that [`Self::keep_only`] would make unreadable.
     pub fn prefixes_of_others(&self, name: &str) -> anyhow::Result<Vec<String>> {
         let mut prefixes = Vec::new();
         for Group { provider, keys, .. } in &self.groups {
             ensure!(keys[0].name == name, "the key {name} is not first in the configuration");
-            prefixes
-                .extend(keys[1..].iter().map(|key| format!("k8s:enc:{provider}:v1:{}:", key.name)));
+            prefixes.extend(keys[1..].iter().map(|key| prefix(provider, &key.name)));
         }
         Ok(prefixes)
     }
@@ -140,4 +155,8 @@ impl Group {
             key_names: self.keys.iter().map(|key| key.name.clone()).collect(),
         }
     }
+}
+
+fn prefix(provider: &str, key_name: &str) -> String {
+    format!("k8s:enc:{provider}:v1:{key_name}:")
 }

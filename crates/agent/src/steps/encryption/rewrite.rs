@@ -8,9 +8,12 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::configuration::Configuration;
-use crate::steps::{
-    journal::Record,
-    kubernetes::{Api, Metadata},
+use crate::{
+    inspect::items,
+    steps::{
+        journal::Record,
+        kubernetes::{Api, Metadata},
+    },
 };
 
 const AT_ONCE: usize = 8;
@@ -22,7 +25,7 @@ const RETRY: Duration = Duration::from_secs(2);
 pub async fn all(api: &Api, configuration: &Configuration, record: &Record) -> anyhow::Result<()> {
     for (base, resource) in encrypted_resources(api, configuration).await? {
         let collection = format!("{base}/{resource}");
-        let objects = persist(|| api.list_names(&collection)).await?;
+        let objects = persist(|| api.list_metadata(&collection, "")).await?;
         let path_of = |Metadata { name, namespace, .. }: Metadata| match namespace {
             Some(namespace) => format!("{base}/namespaces/{namespace}/{resource}/{name}"),
             None => format!("{collection}/{name}"),
@@ -84,10 +87,6 @@ async fn persist<T, F: Future<Output = anyhow::Result<T>>>(call: impl Fn() -> F)
         sleep(RETRY).await;
     }
     call().await
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map(Vec::as_slice).unwrap_or_default()
 }
 
 fn text(value: &Value) -> &str {

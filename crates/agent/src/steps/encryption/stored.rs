@@ -9,7 +9,11 @@ use reqwest::{Certificate, Client, Identity, Response};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{host::root::Root, inspect::Places, steps::probe};
+use crate::{
+    host::root::Root,
+    inspect::Places,
+    steps::{journal::Record, probe},
+};
 
 /// A value is at most 1.5 MiB.
 const PAGE_SIZE: u32 = 50;
@@ -70,8 +74,27 @@ impl Etcd {
         Ok(())
     }
 
+    /// Of the first Secrets, those that are encrypted.
+    pub async fn check_some_secrets_begin_with(&self, prefixes: &[String]) -> anyhow::Result<()> {
+        let from = format!("{}/secrets/", self.prefix.trim_end_matches('/'));
+        for entry in self.page(&self.stores[0], from.as_bytes(), PAGE_SIZE).await?.kvs {
+            let value = STANDARD.decode(entry.value)?;
+            let is_secret = STANDARD.decode(entry.key)?.starts_with(from.as_bytes());
+            ensure!(
+                !is_secret || !value.starts_with(b"k8s:enc:") || begins_with_any(&value, prefixes),
+                "etcd has Secrets under a key that is not in the API server's file, \
+                 so a restart would leave them unreadable; put that key back first"
+            );
+        }
+        Ok(())
+    }
+
     /// Looks at every value, whatever its resource, so that none is missed for its name.
-    pub async fn check_none_begins_with(&self, prefixes: &[String]) -> anyhow::Result<()> {
+    pub async fn check_none_begins_with(
+        &self,
+        prefixes: &[String],
+        record: &Record,
+    ) -> anyhow::Result<()> {
         self.check_readable().await?;
         let mut count = 0;
         let mut first_key = None;
@@ -79,12 +102,13 @@ impl Etcd {
             let mut from = self.prefix.clone().into_bytes();
             let mut has_more = true;
             while has_more {
+                record.ensure_unexpired()?;
                 let page = self.page(members, &from, PAGE_SIZE).await?;
                 has_more = page.more && !page.kvs.is_empty();
                 for entry in page.kvs {
                     from = STANDARD.decode(entry.key)?;
                     let value = STANDARD.decode(entry.value)?;
-                    if prefixes.iter().any(|prefix| value.starts_with(prefix.as_bytes())) {
+                    if begins_with_any(&value, prefixes) {
                         count += 1;
                         first_key.get_or_insert(text::quoted(&String::from_utf8_lossy(&from)));
                     }
@@ -113,4 +137,8 @@ impl Etcd {
         }
         Err(failure.context("cannot read etcd through its HTTP gateway"))
     }
+}
+
+fn begins_with_any(value: &[u8], prefixes: &[String]) -> bool {
+    prefixes.iter().any(|prefix| value.starts_with(prefix.as_bytes()))
 }
