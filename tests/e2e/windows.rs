@@ -68,7 +68,8 @@ fn the_settings_survive_export_and_whatever_a_released_version_does_to_the_clust
 #[test]
 fn status_warns_of_a_certificate_that_will_not_last_until_the_next_window() {
     let (bed, tree) = (Bed::new(), Tree::new("48h"));
-    let (controller, agent) = (bed.controller(""), bed.agent("prod", &tree, ""));
+    let controller = bed.controller("certRenewal.controllerEnabled=true");
+    let agent = bed.agent("prod", &tree, "");
     controller.add("prod/cp-1", &agent.address);
     let warns_with_a_window_in = |days: i64| {
         let then = Timestamp::now() + SignedDuration::from_hours(24 * days);

@@ -68,6 +68,7 @@ fn a_window_is_written_one_way_and_a_mistake_is_named() {
     for (given, cause) in [
         ("", "is not a window;"),
         ("Sat 02:00-06:00", "and a time zone"),
+        ("Sat 02:00 - 06:00 UTC", "is not a window;"),
         ("Sat Sun 02:00-06:00 UTC", "is not a day"),
         ("Sät 02:00-06:00 UTC", "is not a day"),
         ("Sat 02:00-25:00 UTC", "hours"),

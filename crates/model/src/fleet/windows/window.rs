@@ -82,6 +82,9 @@ impl FromStr for Window {
             }
             _ => return Err(BadWindow::Shape(text.into())),
         };
+        if days.contains(':') {
+            return Err(BadWindow::Shape(text.into()));
+        }
         let days = parse_days(&days)?;
         let (opens, closes) = parse_hours(hours).ok_or_else(|| BadWindow::Hours(hours.into()))?;
         if opens == closes {
