@@ -84,14 +84,20 @@ async function update() {
   return null;
 }
 
+// Of a hidden tab, only the title is seen.
+function restAfter(work) {
+  if (document.hidden) return LONGEST_REST_MS;
+  if (failure) return INTERVAL_MS;
+  return Math.min(Math.max(work * REST_PER_WORK, INTERVAL_MS), LONGEST_REST_MS);
+}
+
 async function tick() {
   showAge();
-  if (isFetching || document.hidden || Date.now() < dueAt) return;
+  if (isFetching || Date.now() < dueAt) return;
   isFetching = true;
   const began = Date.now();
   failure = await update().catch(() => "the controller does not answer");
-  const rest = failure ? 0 : Math.min((Date.now() - began) * REST_PER_WORK, LONGEST_REST_MS);
-  dueAt = Date.now() + Math.max(INTERVAL_MS, rest);
+  dueAt = Date.now() + restAfter(Date.now() - began);
   isFetching = false;
   showAge();
 }

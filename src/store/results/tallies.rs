@@ -18,7 +18,8 @@ use crate::store::{
 
 /// The settings that a verdict on a node depends on. Replicas can differ in them during a rollout.
 pub fn policy_basis(policy: &Policy) -> String {
-    format!("{} {}", policy.warning_days, policy.observation_max_age.as_secs())
+    let max_age = policy.observation_max_age.as_secs();
+    format!("{} {max_age} {} {}", policy.warning_days, policy.monitoring, policy.scheduled_renewal)
 }
 
 pub async fn missing(

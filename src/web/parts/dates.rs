@@ -117,6 +117,8 @@ impl<'a> Dated<'a> {
         let troubled: HashMap<_, _> = troubled.collect();
         let mut all = Vec::new();
         for (&kind, section) in &state.known.sections {
+            // One that there was no room to judge must not pass for healthy.
+            let is_judged = is_fresh && section.gap.is_none() && section.omitted == 0;
             let wanted = section.dates().filter(|_| only.is_none_or(|only| only == kind));
             all.extend(wanted.take(limit).map(|(not_after, name)| {
                 let problem = troubled.get(&(kind, name)).copied();
@@ -126,7 +128,7 @@ impl<'a> Dated<'a> {
                     node: None,
                     label: kind.as_str(),
                     place: Some(name.to_owned()),
-                    standing: Standing::new(problem, is_fresh && section.gap.is_none(), survey.now),
+                    standing: Standing::new(problem, is_judged, survey.now),
                 }
             }));
         }
@@ -174,7 +176,7 @@ pub async fn section(survey: &Survey<'_>, view: &View) -> Result<Markup, Failure
         rows.extend(Dated::on_node((cluster, &node), &verdict, credential, survey.now));
     }
     for surveyed in &survey.clusters {
-        let mut inside = Dated::inside(survey, surveyed, None, EXAMPLES);
+        let mut inside = Dated::inside(survey, surveyed, None, per_cluster);
         inside.sort_by_key(Dated::precedence);
         rows.extend(inside.into_iter().take(per_cluster));
     }
@@ -188,7 +190,7 @@ pub async fn section(survey: &Survey<'_>, view: &View) -> Result<Markup, Failure
                 (list(&rows, survey.now))
                 p.more {
                     a href=(view.scope().link("/certificates")) { "Every certificate, soonest first" }
-                    " " small { "Above, problems come first, with at most " (per_cluster) " nodes of a cluster." }
+                    @if per_cluster < EXAMPLES { " " small { "The table above has at most " (per_cluster) " nodes of each cluster." } }
                 }
             }
         }

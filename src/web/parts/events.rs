@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use notafter_model::{
-    ledger,
+    ledger, text,
     time::{Timestamp, rfc3339},
 };
 use notafter_proto::AuditEvent;
@@ -20,7 +20,7 @@ pub fn section(events: &[AuditEvent], rest: &str, now: Timestamp) -> Markup {
             html! { span.word { (event.kind) } " " small { (event.outcome) } },
             html! { @if !event.node.is_empty() { (marks::node_link(&event.cluster, &event.node, &event.node)) } },
             html! { span.word { (event.actor) } },
-            html! { (ledger::summary(&event.details)) },
+            html! { (text::clean(&ledger::summary(&event.details))) },
         ]
     };
     html! {

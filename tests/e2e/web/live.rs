@@ -7,7 +7,14 @@ use notafter_testbed::{
 };
 use serde_json::json;
 
-use super::browser::Browser;
+use super::{browser::Browser, wait_for_tallies};
+
+/// The tally says that the cluster is too large to read, no longer holds, and can't be replaced.
+const LARGE_AND_BEING_COUNTED: &str = r#"
+    BEGIN;
+    UPDATE clusters SET tally = replace(tally, '"ok":1', '"ok":20000'), tally_basis = NULL;
+    ALTER TABLE clusters ADD CHECK (tally_basis IS NULL);
+    COMMIT"#;
 
 #[test]
 fn it_follows_the_fleet_and_says_when_it_has_lost_touch_and_why() {
@@ -45,6 +52,12 @@ fn it_follows_the_fleet_and_says_when_it_has_lost_touch_and_why() {
     controller.cli("inspect prod").ok();
     browser.comes_to_show("main:not(.stale)", "Nothing needs attention");
     assert_eq!(browser.evaluate("window.isTheSamePage && lost.hidden"), true);
+
+    wait_for_tallies(&bed);
+    bed.postgres.sql(LARGE_AND_BEING_COUNTED);
+    browser.comes_to_show("main", "Still being counted: 1 cluster");
+    browser.shows("#clusters", &["prod ? unknown ? being counted"]);
+    assert!(!browser.text("main").contains("Nothing needs attention"));
 
     browser.call("Emulation.setScriptExecutionDisabled", json!({"value": true}));
     browser.open(&controller, "/clusters/prod");

@@ -32,6 +32,7 @@ struct Stored {
     requested_trigger: Option<OffsetDateTime>,
     attempted_at: Option<OffsetDateTime>,
     failure_kind: Option<String>,
+    failure_detail: Option<String>,
     agent_identity_expiry: Option<OffsetDateTime>,
     report: Option<String>,
     ledger_state: Option<String>,
@@ -60,7 +61,8 @@ pub async fn store(
     let rows = sqlx::query_as!(
         Stored,
         "SELECT id, name, revision, target_revision, served_revision, joined_trigger, requested_trigger,
-                attempted_at, failure_kind, agent_identity_expiry, report::text, ledger_state::text, unrecorded_since
+                attempted_at, failure_kind, failure_detail, agent_identity_expiry, report::text, ledger_state::text,
+                unrecorded_since
          FROM nodes WHERE id = ANY($1) AND joined ORDER BY id FOR NO KEY UPDATE",
         &ids
     );
@@ -100,6 +102,8 @@ fn only_refreshes(stored: &Stored, write: &NodeWrite, policy: &Policy) -> bool {
     stored.attempted_at.is_some_and(|last| policy.is_fresh(stamp(last), attempt.at))
         && stored.served_revision == attempt.served
         && stored.failure_kind.as_deref() == failure_kind
+        && stored.failure_detail.as_deref()
+            == attempt.failure.as_ref().map(|failure| failure.detail())
         && stored.agent_identity_expiry == identity_expiry
 }
 

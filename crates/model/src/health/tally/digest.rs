@@ -66,7 +66,7 @@ fn entries(alike: &[Problem], limit: usize, now: Timestamp) -> impl Iterator<Ite
     let mut causes = Causes::new(limit);
     let mut leaders = Vec::new();
     for problem in alike.iter().take(worded) {
-        // The rest of their class is the same, and problems under two silences are two causes.
+        // All are of one kind, so that field is free to keep two silences' problems apart.
         let silence = problem.silence.as_ref().map(|silence| format!("{silence:?}"));
         causes.add(Symptom {
             severity: problem.severity.as_str(),
