@@ -116,7 +116,7 @@ pub fn count(number: u64, noun: &str) -> String {
 
 #[derive(Args)]
 pub struct Confirmation {
-    /// Don't ask first. Without a terminal, nothing is asked
+    /// Don't ask first. Without a terminal nothing is asked, and only `ca extend` needs this
     #[arg(short, long)]
     yes: bool,
 }

@@ -125,10 +125,11 @@ fn enrolment(keys: &Keys) -> Result<Enrolment> {
     // While discovery is off, its settings need not be valid, and must not stop a start.
     let max_nodes = keys.get::<i32>(MAX_NODES)?.try_into().unwrap_or(0);
     let networks: Vec<String> = keys.get(NETWORKS)?;
+    let valid = networks.iter().filter_map(|network| network.parse().ok());
     Ok(Enrolment {
         identity_lifetime: lifetime.or_zero(),
         max_nodes,
-        allowed_networks: networks.iter().filter_map(|network| network.parse().ok()).collect(),
+        allowed_networks: (!networks.is_empty()).then(|| valid.collect()),
     })
 }
 

@@ -64,7 +64,8 @@ pub struct Enrolment {
     pub identity_lifetime: Duration,
     /// This and the next are node discovery's, and apply even while that is off.
     pub max_nodes: usize,
-    pub allowed_networks: Vec<IpNet>,
+    /// `None` if none is listed. A mistyped one allows nothing, and does not lift the limit.
+    pub allowed_networks: Option<Vec<IpNet>>,
 }
 
 pub struct Tenants {

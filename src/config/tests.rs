@@ -101,3 +101,10 @@ fn the_reference_lists_every_setting_and_no_other() {
     let every_key = keys("", &serde_json::to_value(printable).unwrap());
     assert_eq!(documented, every_key.into_iter().collect());
 }
+
+#[test]
+fn a_mistyped_network_does_not_let_nodes_enrol_at_any_address() {
+    let allowed = |overrides| load("", overrides).unwrap().enrolment.allowed_networks;
+    assert_eq!(allowed(&[]), None);
+    assert_eq!(allowed(&["tenants.discovery.allowedNetworks=10.0.0.0/88"]), Some(Vec::new()));
+}

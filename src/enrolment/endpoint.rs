@@ -8,11 +8,11 @@ use notafter_proto as pb;
 use tonic::Status;
 
 /// `peer` is where the call came from, which is always allowed. Any other host must be in `allowed`,
-/// or if that is empty, be no address that only means something on this machine or its link.
+/// or with no such list, be no address that only means something on this machine or its link.
 pub fn address(
     endpoint: Option<pb::AgentEndpoint>,
     peer: IpAddr,
-    allowed: &[IpNet],
+    allowed: Option<&[IpNet]>,
 ) -> Result<Address, Status> {
     let pb::AgentEndpoint { host, port, dials_out } = endpoint.unwrap_or_default();
     if dials_out {
@@ -32,7 +32,7 @@ pub fn address(
         Ok(ip) if ip.is_unspecified() => peer,
         Ok(ip) => ip,
         Err(_) if host.is_empty() => peer,
-        Err(_) if !allowed.is_empty() || is_localhost(host) && !peer.is_loopback() => {
+        Err(_) if allowed.is_some() || is_localhost(host) && !peer.is_loopback() => {
             return Err(outside());
         }
         Err(_) => {
@@ -42,7 +42,7 @@ pub fn address(
     };
     let is_allowed = match ip {
         _ if ip == peer => true,
-        _ if !allowed.is_empty() => allowed.iter().any(|network| network.contains(&ip)),
+        _ if let Some(allowed) = allowed => allowed.iter().any(|network| network.contains(&ip)),
         _ if ip.is_loopback() => peer.is_loopback(),
         IpAddr::V4(ip) => !(ip.is_link_local() || ip.is_multicast() || ip.is_broadcast()),
         IpAddr::V6(ip) => !(ip.is_unicast_link_local() || ip.is_multicast()),
@@ -62,7 +62,8 @@ mod tests {
     fn judge(host: &str, allowed: &[&str]) -> Option<String> {
         let allowed: Vec<_> = allowed.iter().map(|network| network.parse().unwrap()).collect();
         let endpoint = pb::AgentEndpoint { host: host.into(), port: 7, dials_out: false };
-        let address = address(Some(endpoint), "192.0.2.1".parse().unwrap(), &allowed);
+        let allowed = (!allowed.is_empty()).then_some(&allowed[..]);
+        let address = address(Some(endpoint), "192.0.2.1".parse().unwrap(), allowed);
         address.ok().map(|address| address.to_string())
     }
 

@@ -38,7 +38,7 @@ struct Service {
     accounts: Accounts,
     desk: Desk,
     issuer: Issuer,
-    allowed_networks: Vec<IpNet>,
+    allowed_networks: Option<Vec<IpNet>>,
 }
 
 pub fn router(
@@ -90,7 +90,7 @@ impl Service {
         key: &ProvenKey,
         endpoint: Option<pb::AgentEndpoint>,
     ) -> Result<Caller, Status> {
-        let address = endpoint::address(endpoint, stranger.ip, &self.allowed_networks)?;
+        let address = endpoint::address(endpoint, stranger.ip, self.allowed_networks.as_deref())?;
         Ok(Caller { key: key.hash, address, expires_at: self.issuer.next_expiry() })
     }
 

@@ -5,6 +5,7 @@ pub mod csr;
 pub mod discovery;
 pub mod kubeconfig;
 pub mod labels;
+mod members;
 pub mod objects;
 pub mod silence;
 pub mod spec;

@@ -94,7 +94,7 @@ impl ControlPlane {
             },
             // Nothing that an expired CA signs would work.
             Remedy::RenewControlPlane | Remedy::AllowKubeletRescue if self.has_expired_ca => {
-                self.extension()
+                self.extension().or(self.has_ca_keys.then_some(Remedy::AllowCaExtension))
             }
             Remedy::RenewControlPlane => self.renewal(),
             Remedy::AllowKubeletRescue | Remedy::ReplaceEmbedded => {

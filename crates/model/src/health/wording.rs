@@ -139,8 +139,8 @@ impl Problem {
             }
             Remedy::RenewControlPlane => format!(
                 "on one node at a time: kubeadm certs renew all, and restart its static pods; \
-                 then: notafter inspect {cluster}. For notafter to do it, start the control \
-                 plane's agents with --allow-renewal"
+                 then: notafter inspect {cluster}. To have it done for you, see \
+                 docs/renewal.md for --allow-renewal and the other conditions"
             ),
             Remedy::AwaitLock => format!(
                 "see to it once other work has let go of its lock; see: notafter maintenance show {cluster}"
@@ -197,7 +197,7 @@ impl Problem {
             }
             Remedy::RescueKubelet => format!("notafter kubelet rescue {cluster}/{node}"),
             Remedy::AllowCaExtension => {
-                "to extend it, start every node's agent with --allow-ca-extension; \
+                "to extend the CA, start every node's agent with --allow-ca-extension; \
                  runbook: A CA is expiring"
                     .into()
             }

@@ -83,11 +83,11 @@ impl Maintenance {
         self.operations.insert(0, operation);
         while self.operations.len() > OPERATIONS_KEPT {
             let has_nodes_behind = self.steps_left_by_extension().next().is_some();
-            let is_spent = |old: &Operation| {
-                !self.is_a_standing_failure(old)
-                    && !(has_nodes_behind && self.last_extension() == Some(old))
+            let still_tells = |old: &Operation| {
+                self.is_a_standing_failure(old)
+                    || (has_nodes_behind && self.last_extension() == Some(old))
             };
-            let oldest = self.operations.iter().rposition(is_spent);
+            let oldest = self.operations.iter().rposition(|old| !still_tells(old));
             self.operations.remove(oldest.unwrap_or(OPERATIONS_KEPT));
         }
     }

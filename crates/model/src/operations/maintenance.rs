@@ -101,10 +101,6 @@ impl Maintenance {
         Some(cut_short.map_or(due, |end| end.at.max(due)))
     }
 
-    pub fn overdue(&self, policy: &Policy, now: Timestamp) -> Duration {
-        self.due(policy).map(|due| now.since(due)).unwrap_or_default()
-    }
-
     /// When a scheduled cycle may next start. After its retries, a cluster waits a whole interval.
     pub fn next_start(&self, policy: &Policy) -> Option<Timestamp> {
         if !policy.scheduled_renewal || self.lock.is_some() {

@@ -15,7 +15,7 @@ fn run(state: &mut Maintenance, reason: EndReason, now: Timestamp) {
 #[test]
 fn a_failure_is_retried_twice_and_only_success_moves_the_due_time() {
     let mut state = Maintenance::default();
-    assert_eq!(state.overdue(&POLICY, hour(99)), Duration::ZERO);
+    assert_eq!(state.due(&POLICY), None);
     state.set_mode(RenewalMode::Automatic, hour(0));
     state.set_mode(RenewalMode::Automatic, hour(5));
     for start in [12, 13, 14, 26, 27] {
