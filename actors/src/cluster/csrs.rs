@@ -41,7 +41,9 @@ impl CsrPoll {
         actor: &ActorRef<M>,
         done: fn(Box<Read>) -> M,
     ) -> Option<Timestamp> {
-        if !shared.ports.policy.monitoring || !cluster.csr_enabled {
+        // Only a poll can tell the ledger how an approval ended.
+        let is_wanted = cluster.csr_enabled || cluster.open_csr_approval.is_some();
+        if !shared.ports.policy.monitoring || !is_wanted {
             self.reading = None;
             return None;
         }

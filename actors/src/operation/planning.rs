@@ -1,5 +1,7 @@
 //! Looks at the nodes afresh, and has the planner of an operation's kind list its steps.
 
+use std::time::Duration;
+
 use futures::{StreamExt, stream};
 use notafter_model::{
     fleet::{Cluster, Policy},
@@ -28,7 +30,8 @@ impl Planning<'_> {
         policy: &Policy,
         now: Timestamp,
     ) -> Result<Vec<Step>, Obstacle> {
-        let renew_before = now + policy.renewal_threshold;
+        let renew_before =
+            now + policy.renewal_threshold + self.delay_by_windows(request, policy, now);
         let only = request.node.as_ref();
         let kubelets = || {
             self.survey(Consent::KubeletRescue, |member| {
@@ -51,6 +54,16 @@ impl Planning<'_> {
                 ca_extension::plan(&surveyed, request, &behind, now)
             }
             OperationKind::KeyRotation => key_rotation::plan(&self.api_servers().await),
+        }
+    }
+
+    /// How much later than usual the next scheduled check will come. What would fall due by then is
+    /// renewed now.
+    fn delay_by_windows(&self, request: &Request, policy: &Policy, now: Timestamp) -> Duration {
+        let next_check = now + policy.renewal_interval;
+        match self.cluster.windows.next_open(next_check) {
+            opens if request.scheduled && opens != Timestamp::NEVER => opens.since(next_check),
+            _ => Duration::ZERO,
         }
     }
 

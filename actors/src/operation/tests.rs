@@ -251,7 +251,7 @@ async fn scheduled_work_waits_for_a_window_and_starts_no_node_after_it_closes() 
     let windows = |text| Windows::parse(&[text]).unwrap();
     world.change(|data| {
         data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now());
-        data.cluster.windows = windows("Sat 02:00-06:00 UTC");
+        data.cluster.windows = windows("Thu 16:00-17:00 UTC");
     });
     world.start(POLICY).await;
     let opens_in = world.data.lock().cluster.windows.next_open(world.clock.now());
@@ -259,13 +259,13 @@ async fn scheduled_work_waits_for_a_window_and_starts_no_node_after_it_closes() 
     assert_eq!(stored(&world).operations, []);
 
     sleep(MINUTE + OPERATION_TIME / 2).await;
-    world.change(|data| data.cluster.windows = windows("Sun 02:00-06:00 UTC"));
-    sleep(HOUR * 20).await;
+    world.change(|data| data.cluster.windows = windows("Thu 18:00-19:00 UTC"));
+    sleep(HOUR).await;
     assert_eq!(renewed(&world), ["n1"]);
     assert_eq!(ending(&world), (Some(EndReason::WindowClosed), false));
 
     expires_in(&world, 1, 365);
-    sleep(HOUR * 5).await;
+    sleep(HOUR * 2).await;
     assert_eq!(renewed(&world), ["n1", "n2", "n3"]);
 }
 
@@ -277,4 +277,19 @@ async fn an_operator_need_not_wait_for_a_window() {
     world.start(POLICY).await;
     sleep(HOUR).await;
     assert_eq!(ending(&world), (Some(EndReason::Renewed), false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_would_fall_due_between_two_windows_is_renewed_in_the_first() {
+    let world = World::new(3);
+    for (node, days) in [(1, 35), (2, 45), (3, 300)] {
+        expires_in(&world, node, days);
+    }
+    world.change(|data| {
+        data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now() - DAY);
+        data.cluster.windows = Windows::parse(&["Thu 01:00-06:00 UTC"]).unwrap();
+    });
+    world.start(POLICY).await;
+    sleep(HOUR).await;
+    assert_eq!(renewed(&world), ["n1"]);
 }

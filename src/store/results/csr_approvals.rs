@@ -1,7 +1,8 @@
 //! Puts an approval in the ledger before the API server is asked, and its outcome afterwards.
 
 use notafter_model::{
-    fleet::{Lease, csr::listing::Approval},
+    enrolment::Standing,
+    fleet::{Lease, Node, csr::listing::Approval},
     ledger::csrs::{self, ApprovalEnd},
 };
 
@@ -10,11 +11,11 @@ use crate::store::{change::Change, error::Result};
 /// Writes nothing, which forbids the approval, if the cluster has changed against it since it was judged.
 pub async fn begin(change: &mut Change<'_>, lease: Lease, approval: &Approval) -> Result<()> {
     let mut cluster = change.lock_owned(lease).await?;
-    let registered = change.registered(&cluster, Some(&approval.node)).await?;
-    let is_joined =
-        registered.values().filter_map(|node| node.spec.as_ref()).any(|spec| spec.joined);
+    let nodes = change.nodes(&cluster, &[approval.node.as_str()]).await?;
+    let is_trusted =
+        |node: &Node| node.joined && !matches!(node.standing, Standing::Revoked { .. });
     let is_free = cluster.maintenance.lock.is_none() && cluster.open_csr_approval.is_none();
-    if cluster.csr_approval && is_joined && is_free {
+    if cluster.csr_approval && nodes.iter().any(is_trusted) && is_free {
         change.entries.push(csrs::event(&cluster.name, approval, None));
         cluster.open_csr_approval = Some(approval.clone().into());
         change.save(&cluster);

@@ -103,7 +103,7 @@ fn upkeep(surveyed: &Surveyed, relays: &[Link], policy: &Policy, now: Timestamp)
             dt { "Renewal" }
             dd {
                 (maintenance.mode())
-                @if let Some(due) = maintenance.due(policy) {
+                @if let Some(due) = cluster.renewal_due(policy) {
                     @if policy.scheduled_renewal { ", next check due " (moment(due, now)) } @else { ", but certRenewal.controllerEnabled is off" }
                 }
             }

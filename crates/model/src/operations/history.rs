@@ -16,9 +16,15 @@ impl Operation {
 }
 
 impl Maintenance {
-    /// A renewal and a rescue count as one kind.
+    /// A renewal and a rescue count as one kind. One that met a closed window and did nothing
+    /// does not count, since it has mended no earlier failure.
     pub(super) fn latest_of(&self, kind: OperationKind) -> Option<&Operation> {
-        self.operations.iter().find(|operation| operation.request.kind.consent() == kind.consent())
+        self.operations.iter().find(|operation| {
+            let met_a_closed_window =
+                operation.end.as_ref().is_some_and(|end| end.reason == EndReason::WindowClosed);
+            operation.request.kind.consent() == kind.consent()
+                && (!met_a_closed_window || operation.steps().iter().any(Step::is_done))
+        })
     }
 
     fn is_a_standing_failure(&self, operation: &Operation) -> bool {
@@ -70,7 +76,8 @@ impl Maintenance {
     /// theirs to ask for again.
     pub fn next_catch_up(&self) -> Option<Timestamp> {
         self.steps_left_by_extension().next().filter(|_| self.lock.is_none())?;
-        let latest = self.latest_of(OperationKind::CaExtension)?;
+        let mut operations = self.operations.iter();
+        let latest = operations.find(|latest| latest.request.kind == OperationKind::CaExtension)?;
         let end = latest.end.as_ref()?;
         match end.reason.is_success() {
             true => Some(end.at),

@@ -260,6 +260,7 @@ fn other_work_hides_neither_a_failure_nor_a_node_that_was_missed() {
     let missed = step(InstallCas).missed();
     run(&mut maintenance, OperationKind::CaExtension, vec![missed.clone()], EndReason::Extended);
     run(&mut maintenance, OperationKind::Renewal, vec![], EndReason::GateFailed);
+    run(&mut maintenance, OperationKind::Renewal, vec![], EndReason::WindowClosed);
     for _ in 0..2 * OPERATIONS_KEPT {
         run(&mut maintenance, OperationKind::KubeletRescue, vec![], EndReason::Unchanged);
     }

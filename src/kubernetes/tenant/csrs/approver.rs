@@ -120,7 +120,10 @@ impl Approver<'_> {
             return Err(Reason::Queued.into());
         }
         if let Err(error) = current.approve(client, &approval.csr, false).await {
-            self.settle(approval).await?;
+            // Any other failure may still land, so the next poll finds out.
+            if matches!(&error, kube::Error::Api(status) if (400..500).contains(&status.code)) {
+                self.settle(approval).await?;
+            }
             return Err(failed(error));
         }
         let Approval { csr, node, .. } = approval;

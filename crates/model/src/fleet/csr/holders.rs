@@ -67,6 +67,8 @@ pub struct Holders<'a> {
     present: HashSet<&'a str>,
     by_name: HashMap<Name, Vec<Holder<'a>>>,
     service_ranges: &'a [IpNet],
+    api_endpoints: HashSet<Name>,
+    control_plane_nodes: usize,
 }
 
 impl<'a> Holders<'a> {
@@ -77,6 +79,11 @@ impl<'a> Holders<'a> {
             present: surroundings.nodes.iter().map(|node| node.name.as_str()).collect(),
             by_name: HashMap::new(),
             service_ranges: &surroundings.service_ranges,
+            api_endpoints: surroundings.api_endpoints.iter().map(|each| Name::held(each)).collect(),
+            control_plane_nodes: registered
+                .iter()
+                .filter(|node| node.role == Role::ControlPlane)
+                .count(),
         };
         for node in &surroundings.nodes {
             holders.add(&node.name, Holder::Node(&node.name));
@@ -142,13 +149,38 @@ impl<'a> Holders<'a> {
         claim.names.iter().try_for_each(|name| self.judge_name(name, node))
     }
 
+    /// Among several servers, a lone endpoint is an address that they share, and a node that lists
+    /// two has another's.
+    fn has_own_endpoint(&self, own: &str) -> bool {
+        let lists = |endpoint: &&Name| {
+            self.of(endpoint)
+                .iter()
+                .any(|holder| matches!(holder, Holder::Listed(node) if *node == own))
+        };
+        self.control_plane_nodes == 1
+            || (self.api_endpoints.len() > 1
+                && self.api_endpoints.iter().filter(lists).count() == 1)
+    }
+
+    /// A headless Service has a name for each of its pods, one label below its own.
+    fn service_above(&self, name: &Name) -> Option<&'a Service> {
+        let text = name.to_string();
+        let (_, above) = text.split_once('.')?;
+        self.of(&Name::held(above)).iter().find_map(|holder| match holder {
+            Holder::Service(service) | Holder::ServiceShortName(service) => Some(*service),
+            _ => None,
+        })
+    }
+
     fn judge_name(&self, name: &Name, node: &Node) -> Result<(), Hold> {
         let (holders, own) = (self.of(name), node.name.as_str());
         let has = |wanted: &dyn Fn(&Holder) -> bool| holders.iter().any(wanted);
         let is_control_plane = node.role == Role::ControlPlane;
         // On the word of someone other than its kubelet.
         let is_surely_its_own = has(&|holder| matches!(holder, Holder::Node(node) if *node == own))
-            || (is_control_plane && has(&|holder| matches!(holder, Holder::ApiEndpoint)));
+            || (is_control_plane
+                && self.api_endpoints.contains(name)
+                && self.has_own_endpoint(own));
 
         let held_by = |service: &Service| {
             Reason::HeldByService
@@ -173,6 +205,9 @@ impl<'a> Holders<'a> {
                 }
                 _ => continue,
             });
+        }
+        if let Some(service) = self.service_above(name).filter(|_| !is_surely_its_own) {
+            return Err(held_by(service));
         }
         if let Name::Ip(address) = name
             && let Some(range) = self.service_ranges.iter().find(|range| range.contains(address))

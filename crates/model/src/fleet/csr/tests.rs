@@ -194,7 +194,7 @@ fn a_kubelet_gains_nothing_by_editing_its_nodes_addresses() {
         (worker, Some(ReservedName), "169.254.20.10 fe80::1 224.0.0.1 255.255.255.255"),
         (worker, Some(HeldByNode), "10.0.0.2 n2 N2 10.0.0.3"),
         (worker, Some(HeldByApiServer), "10.0.1.3 192.0.2.100 api.example.com"),
-        (worker, Some(HeldByService), "10.97.0.7 fd00:0::7 10.96.0.99 192.0.2.7 LB.example.com web web.shop"),
+        (worker, Some(HeldByService), "10.97.0.7 fd00:0::7 10.96.0.99 192.0.2.7 LB.example.com web web.shop web-0.web web-0.web.shop"),
         (control_plane, None, "10.0.0.3 10.0.1.3 n3"),
         (control_plane, Some(HeldByApiServer), "192.0.2.100 api.example.com"),
         (control_plane, Some(HeldByNode), "10.0.0.1"),
@@ -206,6 +206,21 @@ fn a_kubelet_gains_nothing_by_editing_its_nodes_addresses() {
             assert_eq!(hold(world), expected, "n{node} claims {name}");
         }
     }
+}
+
+#[test]
+fn one_of_several_control_plane_nodes_gets_its_own_endpoint_alone() {
+    let judge = |endpoints: &str, claimed: &str| {
+        let mut world = World::of(3, 3);
+        world.registered[1].role = Role::ControlPlane;
+        world.around.api_endpoints = texts(endpoints);
+        world.around.api_names.clear();
+        world.claims(claimed);
+        hold(world)
+    };
+    assert_eq!(judge("10.0.0.3,10.0.1.2", "10.0.9.3"), None);
+    assert_eq!(judge("10.0.0.3,10.0.1.2", "10.0.1.2"), Some(HeldByApiServer));
+    assert_eq!(judge("192.0.2.100", "192.0.2.100"), Some(HeldByApiServer));
 }
 
 #[test]

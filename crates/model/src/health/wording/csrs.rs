@@ -71,7 +71,12 @@ impl Reason {
                 "if the node is yours: notafter node add {cluster}/NODE --address HOST --role ROLE, or join or enrol it"
             ),
             Self::NodeAbsent => "check why its kubelet has not registered its Node".into(),
-            Self::NotTheNodes | Self::HeldByNode | Self::HeldByApiServer | Self::HeldByService => {
+            Self::NotTheNodes
+            | Self::HeldByNode
+            | Self::HeldByApiServer
+            | Self::HeldByService
+            | Self::UnusualName
+            | Self::ReservedName => {
                 format!(
                     "check its Node's addresses, and approve it by hand only if they are right; {RUNBOOK}"
                 )
@@ -80,9 +85,7 @@ impl Reason {
             | Self::Malformed
             | Self::BadSignature
             | Self::WrongSubject
-            | Self::WrongUsages
-            | Self::UnusualName
-            | Self::ReservedName => format!("find out who made it, and delete it; {RUNBOOK}"),
+            | Self::WrongUsages => format!("find out who made it, and delete it; {RUNBOOK}"),
         }
     }
 }
