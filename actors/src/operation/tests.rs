@@ -251,7 +251,7 @@ async fn scheduled_work_waits_for_a_window_and_starts_no_node_after_it_closes() 
     let windows = |text| Windows::parse(&[text]).unwrap();
     world.change(|data| {
         data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now());
-        data.cluster.windows = windows("Thu 16:00-17:00 UTC");
+        data.cluster.windows = windows("Fri 22:00-23:00 UTC");
     });
     world.start(POLICY).await;
     let opens_in = world.data.lock().cluster.windows.next_open(world.clock.now());
@@ -259,7 +259,7 @@ async fn scheduled_work_waits_for_a_window_and_starts_no_node_after_it_closes() 
     assert_eq!(stored(&world).operations, []);
 
     sleep(MINUTE + OPERATION_TIME / 2).await;
-    world.change(|data| data.cluster.windows = windows("Thu 18:00-19:00 UTC"));
+    world.change(|data| data.cluster.windows = windows("Sat 00:00-01:00 UTC"));
     sleep(HOUR).await;
     assert_eq!(renewed(&world), ["n1"]);
     assert_eq!(ending(&world), (Some(EndReason::WindowClosed), false));
@@ -287,7 +287,7 @@ async fn what_would_fall_due_between_two_windows_is_renewed_in_the_first() {
     }
     world.change(|data| {
         data.cluster.maintenance.set_mode(RenewalMode::Automatic, world.clock.now() - DAY);
-        data.cluster.windows = Windows::parse(&["Thu 01:00-06:00 UTC"]).unwrap();
+        data.cluster.windows = Windows::parse(&["Fri 07:00-12:00 UTC"]).unwrap();
     });
     world.start(POLICY).await;
     sleep(HOUR).await;
