@@ -26,22 +26,15 @@ fn main() {
 
     let port_forward =
         scenario("the charts install as the manual says", || install::charts(cluster, shell));
-    let quick = names.last().is_some_and(|name| name == "worker-q");
-    if !quick {
-        scenario("the DaemonSet sees a replaced kubelet certificate", || {
-            install::replaced_kubelet_certificate(cluster, shell);
-        });
-        scenario("the DaemonSet reloads its identity", || {
-            install::reloaded_identity(cluster, shell)
-        });
-    }
+    scenario("the DaemonSet sees a replaced kubelet certificate", || {
+        install::replaced_kubelet_certificate(cluster, shell);
+    });
+    scenario("the DaemonSet reloads its identity", || install::reloaded_identity(cluster, shell));
     scenario("the unit installs as the manual says", || install::systemd_agents(cluster, shell));
-    if !quick {
-        scenario("the drill gives its alerts", || drill::run(cluster, shell));
-    }
+    scenario("the drill gives its alerts", || drill::run(cluster, shell));
     drop(port_forward);
     // A run with one node must end within ten minutes.
-    if names.len() == 1 || quick {
+    if names.len() == 1 {
         println!("audit logs: left out, since the cluster has one node");
     } else {
         scenario("a hosted API server's log outlives its crash and its pod", || {
@@ -53,11 +46,7 @@ fn main() {
     }
 
     let management = &mut Management::take_over(cluster, shell);
-    if !quick {
-        scenario("a renewal replaces every certificate in use", || {
-            renewal::renew(cluster, management)
-        });
-    }
+    scenario("a renewal replaces every certificate in use", || renewal::renew(cluster, management));
     let mut lost_kubelets = Vec::new();
     if names.len() == 1 {
         println!("repairs: left out, since the cluster has one node");
