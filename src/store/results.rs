@@ -4,6 +4,7 @@ mod batch;
 mod copied_labels;
 mod csr_approvals;
 mod facts;
+mod operations;
 mod pull;
 mod recovery;
 mod tallies;
@@ -77,7 +78,7 @@ impl ports::Store for Results {
 
     async fn has_room(&self) -> Result<bool, StoreError> {
         let count = |mut session| async move {
-            facts::has_room(&mut session, self.max_scheduled_operations).await
+            operations::has_room(&mut session, self.max_scheduled_operations).await
         };
         Ok(self.database.call(Call::Read, Pool::Reads, count).await?)
     }

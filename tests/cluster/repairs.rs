@@ -49,10 +49,10 @@ fn run_through_crashes(cluster: &Cluster, management: &mut Management, words: &s
     let mut command = controller.client(words).background();
     command.wait_for_log("accepted");
     let mut crashed_in = Vec::new();
-    loop {
+    let step_count = loop {
         let cycle = controller.json("maintenance show prod")["cycles"][0].clone();
         if cycle["endedAt"].is_string() {
-            break;
+            break items(&cycle["steps"]).len();
         }
         let index = cycle["stepsDone"].as_u64().unwrap() as usize;
         if let Some(step) = cycle["steps"].get(index).filter(|_| !crashed_in.contains(&index))
@@ -64,10 +64,11 @@ fn run_through_crashes(cluster: &Cluster, management: &mut Management, words: &s
             crashed_in.push(index);
         }
         sleep(POLL);
-    }
+    };
     assert_eq!(command.wait(), Some(0), "{}", command.log());
     println!("killed in the steps {crashed_in:?}");
-    assert!(crashed_in.len() >= cluster.control_planes().len());
+    // A quick step may end between two looks.
+    assert!(crashed_in.len() * 2 > step_count);
     command.log()
 }
 

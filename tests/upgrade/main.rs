@@ -53,7 +53,13 @@ fn hand_a_cycle_over(
         replica.cli("renew prod --force").exits(2).says("lock is held");
         replica.cli("rotation report prod --state running").exits(2).says("lock is held");
     }
-    assert_eq!(second.json("maintenance show prod"), first.json("maintenance show prod"));
+    // Only a newer replica gives a cycle's kind.
+    let [by_first, by_second] = [&first, &second].map(|replica| {
+        let mut shown = replica.json("maintenance show prod");
+        shown["cycles"][0].as_object_mut().unwrap().remove("kind");
+        shown
+    });
+    assert_eq!(by_first, by_second);
     assert_eq!(first.process.stop(Signal::TERM), Some(0));
     let runs = read(tree.at("/runs"));
     write(tree.at("/go"), "");

@@ -12,6 +12,7 @@ pub mod key_rotation;
 pub mod kubelet_rescue;
 mod maintenance;
 pub mod renewal;
+mod rotation;
 mod step;
 mod survey;
 #[cfg(test)]
@@ -20,7 +21,7 @@ mod words;
 
 use std::collections::BTreeSet;
 
-pub use self::{consent::*, ending::*, gate::*, maintenance::*, step::*, survey::*};
+pub use self::{consent::*, ending::*, gate::*, maintenance::*, rotation::*, step::*, survey::*};
 use crate::{
     closed_set,
     names::NodeName,

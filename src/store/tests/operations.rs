@@ -115,3 +115,30 @@ async fn our_lock_and_each_step_are_stored_where_both_versions_look() {
     assert_eq!(document["cycles"][0]["steps_done"], 1);
     assert_eq!(document["cycles"][0]["step_expires_at"], json!(EXPIRES_AT));
 }
+
+#[tokio::test]
+async fn the_released_version_sees_a_repairs_lock_and_can_neither_run_nor_free_it() {
+    let postgres = Postgres::new(false);
+    let (replica, node) = Replica::with_a_node(&postgres).await;
+    let request = Request { kind: OperationKind::CaExtension, days: Some(9), ..Request::default() };
+    let locked = replica.store.operations.accept(OPERATOR, &prod(), request).await.unwrap();
+    let peer = (node.name, node.address);
+    let step = Step::new(&peer, Gate::NodeAnswers, Action::InstallCas).supplied_by(&peer);
+    let steps = vec![step.clone(), step.missed()];
+    let id = locked.maintenance.lock.unwrap().holder;
+    let progress = Progress::Planned(steps.clone());
+    let planned = Fact::OperationAdvanced { lease: locked.lease, id: id.clone(), progress };
+    replica.results.record(&planned).await.unwrap();
+
+    let mut document = read_as_released(&postgres);
+    assert_eq!((&document["cycles"], &document["lock"]["holder"]), (&json!([]), &json!(id)));
+    document["schedule"] = running_rescue()["schedule"].clone();
+    write_as_released(&postgres, &document);
+    let stored = replica.cluster().await.maintenance;
+    let repair = stored.active_operation().unwrap();
+    assert_eq!((repair.request.days, repair.steps()), (Some(9), &steps[..]));
+
+    document["lock"] = Value::Null;
+    let release = format!("UPDATE clusters SET maintenance = '{document}'");
+    postgres.try_sql(&release).says("a running operation of a newer release");
+}

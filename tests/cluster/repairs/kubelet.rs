@@ -2,7 +2,7 @@
 
 use notafter_testbed::{read, wait_until, write};
 
-use super::planned;
+use super::{planned, run_through_crashes};
 use crate::{
     nodes::{Cluster, Node, eventually},
     renewal::Management,
@@ -25,7 +25,7 @@ pub fn expire(cluster: &Cluster, node: &Node) {
     node.shell(&format!("cat expired.pem > {CLIENT}")).ok();
 }
 
-pub fn rescue(cluster: &Cluster, management: &Management) {
+pub fn rescue(cluster: &Cluster, management: &mut Management) {
     let (node, controller) = (cluster.last(), &management.controller);
     expire(cluster, node);
     node.shell("systemctl restart kubelet").ok();
@@ -40,7 +40,8 @@ pub fn rescue(cluster: &Cluster, management: &Management) {
     assert_eq!(planned(management, "kubelet rescue prod", &cluster.first().name), [""; 0]);
     assert_eq!(node.fingerprint(CLIENT), expired);
 
-    traffic::unharmed(cluster, || controller.cli(&command)).exits(0).says("succeeded: rescued");
+    let printed = traffic::unharmed(cluster, || run_through_crashes(cluster, management, &command));
+    assert!(printed.contains("succeeded: rescued"), "{printed}");
 
     let as_kubelet = |words: &str| {
         let file = write(node.at("/root/own.pem"), node.shell(&format!("cat {CLIENT}")).ok());
@@ -52,5 +53,5 @@ pub fn rescue(cluster: &Cluster, management: &Management) {
     as_kubelet(&format!("annotate node {} taken=yes", cluster.first().name)).says("Forbidden");
     cluster.kubectl("wait --for condition=Ready --timeout 15s nodes --all").ok();
     management.wait_until_healthy(cluster);
-    controller.cli("kubelet rescue prod").exits(0).says("unchanged");
+    management.controller.cli("kubelet rescue prod").exits(0).says("unchanged");
 }
