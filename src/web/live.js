@@ -41,7 +41,7 @@ function showAge() {
   setText(lost, reason ? `Lost touch: ${reason}. What is shown is from ${time}Z, and may be wrong by now.` : "");
   lost.hidden = !reason;
   main.classList.toggle("stale", Boolean(reason));
-  document.title = failure ? `Lost touch · ${title}` : title;
+  document.title = reason ? `Lost touch · ${title}` : title;
 }
 
 // Keeps what the reader has opened, and where the keyboard is.

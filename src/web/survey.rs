@@ -34,6 +34,8 @@ pub struct Surveyed {
     pub tally: Tally,
     /// Its tally no longer holds, so its state is at best unknown.
     pub is_outdated: bool,
+    /// Of any certificate on a joined node or inside it, in Unix seconds.
+    pub first_expiry: Option<i64>,
     /// Of the cluster itself, apart from its nodes.
     pub verdict: Verdict,
     digest: Digest,
@@ -55,10 +57,12 @@ impl Site {
         let mut clusters = Vec::with_capacity(views.len());
         for view in views {
             let id = view.cluster.lease.cluster;
-            let tally = tallies.by_cluster.remove(&id).unwrap_or_else(|| Tally::new(now));
-            let is_outdated = tallies.outdated.contains(&id);
-            // One that has not been counted is not known to be empty.
-            let joined_nodes = tally.joined_nodes().max(is_outdated.into());
+            let mut tally = tallies.by_cluster.remove(&id).unwrap_or_else(|| Tally::new(now));
+            let is_outdated = tallies.outdated.contains_key(&id);
+            if let Some(size) = tallies.outdated.get(&id) {
+                tally.doubt(size.nodes, size.joined_nodes);
+            }
+            let joined_nodes = tally.joined_nodes();
             let facts = Facts::Cluster { cluster: &view.cluster, joined_nodes };
             let verdict = assess(facts, &self.policy, now);
             let states =
@@ -67,6 +71,7 @@ impl Site {
             clusters.push(Surveyed {
                 state: states.fold(State::of(&verdict), State::min),
                 digest: Digest::of(verdict.problems.clone(), max_causes, now),
+                first_expiry: first_expiry(&view.cluster, &tally),
                 cluster: view.cluster,
                 owner: view.owner,
                 tally,
@@ -74,9 +79,9 @@ impl Site {
                 verdict,
             });
         }
-        clusters.sort_by_key(|Surveyed { state, tally, .. }| {
+        clusters.sort_by_key(|Surveyed { state, tally, first_expiry, .. }| {
             let troubled = if *state == State::Ok { 0 } else { tally.in_state(*state) };
-            (*state, Reverse(troubled), tally.first_expiry)
+            (*state, Reverse(troubled), *first_expiry)
         });
 
         let own = queries.controller_problems(self.tls.current().expiries(), now).await?;
@@ -86,7 +91,19 @@ impl Site {
     }
 }
 
+fn first_expiry(cluster: &Cluster, tally: &Tally) -> Option<i64> {
+    let objects = cluster.watched_objects();
+    let sections = objects.iter().flat_map(|state| state.known.sections.values());
+    let inside = sections.flat_map(|section| section.dates().map(|(date, _)| date));
+    inside.chain(tally.first_expiry).min()
+}
+
 impl Surveyed {
+    /// The tile that has a node in this state. An outdated tally has none for what is ok, or new.
+    pub fn tile_for(&self, state: State) -> State {
+        if self.is_outdated && self.tally.in_state(state) == 0 { State::Unknown } else { state }
+    }
+
     pub fn id(&self) -> ClusterId {
         self.cluster.lease.cluster
     }
@@ -117,6 +134,13 @@ impl Survey<'_> {
 
     pub fn assess(&self, cluster: &Cluster, node: &Node) -> Verdict {
         assess(Facts::Node(cluster, node), &self.site.policy, self.now)
+    }
+
+    /// For a list, where a node must look no better than its tile.
+    pub fn listed_state(&self, cluster: &Cluster, verdict: &Verdict) -> State {
+        let state = State::of(verdict);
+        let position = self.positions.get(&cluster.lease.cluster);
+        position.map_or(state, |position| self.clusters[*position].tile_for(state).min(state))
     }
 
     /// In this order, each with its cluster.

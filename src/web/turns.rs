@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{Failure, Site};
+use super::{Failure, Site, view::View};
 
 const MAX_PAGES_AT_ONCE: usize = 3;
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -21,17 +21,36 @@ const REFUSAL_HOLDS: Duration = Duration::from_secs(1);
 
 pub struct Turns {
     free: Semaphore,
+    /// One fewer, so that pages which read many nodes always leave a turn to the first page.
+    free_to_others: Semaphore,
     last_refusal: Mutex<Option<(Instant, Failure)>>,
 }
 
 impl Turns {
     pub fn new() -> Self {
-        Self { free: Semaphore::new(MAX_PAGES_AT_ONCE), last_refusal: Mutex::default() }
+        Self {
+            free: Semaphore::new(MAX_PAGES_AT_ONCE),
+            free_to_others: Semaphore::new(MAX_PAGES_AT_ONCE - 1),
+            last_refusal: Mutex::default(),
+        }
     }
 }
 
-pub async fn take(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
-    match timeout(QUEUE_TIMEOUT, site.turns.free.acquire()).await {
+pub async fn take(
+    State(site): State<Arc<Site>>,
+    view: Result<View, Failure>,
+    request: Request,
+    next: Next,
+) -> Response {
+    // A page about one cluster may read all of its nodes.
+    let is_first_page =
+        request.uri().path() == "/" && view.is_ok_and(|view| view.cluster.is_none());
+    let turn = async {
+        let share =
+            if is_first_page { None } else { Some(site.turns.free_to_others.acquire().await) };
+        (share, site.turns.free.acquire().await)
+    };
+    match timeout(QUEUE_TIMEOUT, turn).await {
         Ok(_turn) => next.run(request).await,
         Err(_) => refusal(&site).await.into_response(),
     }

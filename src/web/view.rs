@@ -5,7 +5,10 @@ use std::{collections::HashMap, fmt::Display, str::FromStr};
 use axum::extract::FromRequestParts;
 use http::request::Parts;
 use notafter_model::{
-    fleet::{labels::Selector, names::ClusterName},
+    fleet::{
+        labels::Selector,
+        names::{ClusterName, NodeName},
+    },
     health::{ProblemKind, tally::State},
     text,
 };
@@ -25,6 +28,8 @@ pub struct View {
     pub search: Option<String>,
     /// From 1.
     pub page: Option<usize>,
+    /// How 0.1.0 paged through a cluster's nodes.
+    pub after: Option<NodeName>,
 }
 
 impl<S: Sync> FromRequestParts<S> for View {
@@ -44,6 +49,7 @@ impl<S: Sync> FromRequestParts<S> for View {
             fingerprint: field(&given, "fingerprint", words)?,
             search: field(&given, "q", words)?,
             page: field(&given, "page", page_number)?,
+            after: field(&given, "after", parse)?,
         })
     }
 }

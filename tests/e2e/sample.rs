@@ -49,6 +49,10 @@ fn shows_an_example_of_everything(web: &str) {
     browser.shows("#clusters", &["1 of 1 relay up", "env=live"]);
     browser.shows("#silences", &["lab/cp-1", "It is being rebuilt"]);
     browser.fits_every_screen("sample");
+    browser.open_at(web, "/certificates?cluster=staging&credential=validating_webhook");
+    let inside = browser.texts("#certificates time");
+    browser.open_at(web, "/clusters?cluster=staging");
+    assert_eq!(browser.texts("#clusters time"), inside[..1]);
     for (path, selector, words) in [
         ("/clusters/prod", "#operations", "✔ succeeded"),
         ("/clusters/lab", "#upkeep", "Maintenance windows Sat 02:00-06:00"),

@@ -152,11 +152,11 @@ impl<'a> Assessment<'a> {
         if !self.found.is_empty() {
             let subject = Arc::new(facts.subject());
             let silence = self.silence(facts);
-            let is_locked =
-                matches!(facts, Facts::Node(cluster, _) if cluster.maintenance.lock.is_some());
             for (severity, fault, remedy) in self.found {
-                let must_wait = is_locked && remedy.needs_the_lock();
-                let remedy = if must_wait { Remedy::AwaitLock } else { remedy };
+                let remedy = match facts {
+                    Facts::Node(cluster, _) => remedy.during(&cluster.maintenance),
+                    _ => remedy,
+                };
                 let silence = silence.clone().filter(|_| severity != Severity::Note);
                 let subject = subject.clone();
                 let mut problem =

@@ -1,6 +1,6 @@
 //! Each cluster's tally: the one that its owner stored, or where that no longer holds, one of its rows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use futures::TryStreamExt;
 use notafter_model::{
@@ -23,7 +23,14 @@ pub struct Tallies {
     /// A cluster that has never been counted may have none.
     pub by_cluster: HashMap<ClusterId, Tally>,
     /// The clusters whose tally here is missing, or no longer holds.
-    pub outdated: HashSet<ClusterId>,
+    pub outdated: HashMap<ClusterId, Size>,
+}
+
+/// As the rows are now, whatever a tally says.
+#[derive(Clone, Copy, Default)]
+pub struct Size {
+    pub nodes: u64,
+    pub joined_nodes: u64,
 }
 
 impl Queries {
@@ -44,15 +51,17 @@ impl Queries {
         now: Timestamp,
     ) -> Result<Tallies> {
         let mut tallies = self.stored_tallies(clusters, now).await?;
-        let last_size = |cluster: &Cluster| {
-            tallies.by_cluster.get(&cluster.lease.cluster).map_or(0, Tally::nodes)
-        };
+        if max_nodes < u32::MAX {
+            self.measure(&mut tallies.outdated).await?;
+        }
+        let size =
+            |cluster: &Cluster| tallies.outdated.get(&cluster.lease.cluster).map(|size| size.nodes);
         let mut chosen: Vec<_> = clusters.iter().map(|view| &view.cluster).collect();
-        chosen.retain(|cluster| tallies.outdated.contains(&cluster.lease.cluster));
-        chosen.sort_by_key(|cluster| last_size(cluster));
+        chosen.retain(|cluster| size(cluster).is_some());
+        chosen.sort_by_key(|cluster| size(cluster));
         let mut expected = 0;
         chosen.retain(|cluster| {
-            expected += last_size(cluster);
+            expected += size(cluster).unwrap_or(0);
             expected <= max_nodes.into()
         });
         for (cluster, tally) in self.count_rows(chosen, max_nodes, now).await? {
@@ -60,6 +69,24 @@ impl Queries {
             tallies.by_cluster.insert(cluster, tally);
         }
         Ok(tallies)
+    }
+
+    async fn measure(&self, sizes: &mut HashMap<ClusterId, Size>) -> Result<()> {
+        if sizes.is_empty() {
+            return Ok(());
+        }
+        let ids: Vec<_> = sizes.keys().copied().collect();
+        let query = sqlx::query!(
+            r#"SELECT cluster_id, count(*) AS "nodes!", count(*) FILTER (WHERE joined) AS "joined!"
+               FROM nodes WHERE cluster_id = ANY($1) GROUP BY cluster_id"#,
+            &ids
+        );
+        let read = |mut session: Session| async move { Ok(query.fetch_all(session.db()).await?) };
+        for row in self.database.call(Call::Read, Pool::Reads, read).await? {
+            let (nodes, joined_nodes) = (row.nodes.unsigned_abs(), row.joined.unsigned_abs());
+            sizes.insert(row.cluster_id, Size { nodes, joined_nodes });
+        }
+        Ok(())
     }
 
     async fn stored_tallies(&self, clusters: &[ClusterView], now: Timestamp) -> Result<Tallies> {
@@ -74,7 +101,8 @@ impl Queries {
         );
         let read = |mut session: Session| async move { Ok(query.fetch_all(session.db()).await?) };
         let rows = self.database.call(Call::Read, Pool::Reads, read).await?;
-        let mut tallies = Tallies { outdated: ids.into_iter().collect(), ..Tallies::default() };
+        let outdated = ids.into_iter().map(|id| (id, Size::default())).collect();
+        let mut tallies = Tallies { outdated, ..Tallies::default() };
         for row in rows {
             // One in a newer release's words is as good as none.
             let Ok(tally) = serde_json::from_str(&row.tally) else { continue };

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use futures::TryStreamExt;
 use notafter_model::{
+    credentials::Role,
     fleet::{Cluster, Node, labels::Selector, names::ClusterName},
-    health::{ControlPlane, ControllerFacts, Facts, OwnIdentities, Problem, assess, tally::State},
+    health::{ControlPlane, ControllerFacts, Facts, OwnIdentities, Problem, assess},
     time::Timestamp,
 };
 use notafter_transport::clock;
@@ -75,19 +76,42 @@ impl Queries {
         })
     }
 
-    /// Each node of these clusters, with its state.
-    pub async fn visit_states(
+    /// Gives one node's problems the advice that [`Self::problems`] would. It keeps no other node's
+    /// problems, and so needs no turn.
+    pub async fn advise(
         &self,
-        clusters: Vec<&Cluster>,
+        (cluster, node): (&Cluster, &Node),
+        problems: &mut [Problem],
         now: Timestamp,
-        mut visit: impl FnMut(&Cluster, Node, State),
     ) -> Result<()> {
-        let _turn = self.cluster_assessments.take().await?;
-        let judge = |cluster: &Cluster, node: Node| {
-            let verdict = assess(Facts::Node(cluster, &node), &self.database.policy, now);
-            visit(cluster, node, State::of(&verdict));
+        if !problems.iter().any(|problem| problem.remedy.needs_the_lock()) {
+            return Ok(());
+        }
+        let policy = &self.database.policy;
+        let read = |mut session: Session| async move {
+            // A report has `actual_role` only if the node is registered as something else.
+            let query = select_nodes!(
+                "WHERE n.cluster_id = $1
+                   AND (n.id = $2 OR n.role <> $3 OR strpos(n.report::text, 'actual_role') > 0)",
+                cluster.lease.cluster,
+                node.id,
+                Role::Worker.as_str()
+            );
+            let mut control_plane = ControlPlane::default();
+            let mut rows = query.fetch(session.db());
+            while let Some(row) = rows.try_next().await? {
+                control_plane.add(&row.decode(), policy, now);
+            }
+            Ok(control_plane)
         };
-        self.visit_nodes(clusters, judge).await
+        let mut control_plane = self.database.read(read).await?;
+        if problems.iter().any(|problem| control_plane.needs_the_workers(problem)) {
+            control_plane = ControlPlane::default();
+            self.visit_nodes(vec![cluster], |_, node| control_plane.add(&node, policy, now))
+                .await?;
+        }
+        problems.iter_mut().for_each(|problem| control_plane.advise(problem));
+        Ok(())
     }
 
     pub async fn controller_problems(

@@ -42,7 +42,8 @@ pub async fn page(
     view: View,
 ) -> Page {
     let name: ClusterName = path?.parse()?;
-    let view = View { state: view.state, page: view.page, ..View::of_cluster(&name) };
+    let view =
+        View { state: view.state, page: view.page, after: view.after, ..View::of_cluster(&name) };
     let survey = match site.survey(&view).await {
         Ok(survey) => survey,
         Err(failure) => return Err(gone::explain(&site, failure, &name, None).await),
@@ -51,6 +52,10 @@ pub async fn page(
     let Surveyed { cluster, state, .. } = surveyed;
     let relays = site.store.queries.links(&[surveyed.id()], None).await?;
     let history = site.store.queries.recent_events(&name, EVENTS_SHOWN).await?;
+    let nodes = match &view.after {
+        Some(after) => nodes::after(&survey, cluster, after).await?,
+        None => nodes::section(&survey, &view).await?,
+    };
     let work = work(cluster, now);
     let is_locked = cluster.maintenance.lock.is_some();
     let content = html! {
@@ -71,7 +76,7 @@ pub async fn page(
         (dates::section(&survey, &view).await?)
         section #inside { h2 { "Certificates inside it" } (objects(cluster, now)) }
         (events::section(&history, &format!("notafter audit list {name}"), now))
-        (nodes::section(&survey, &view).await?)
+        (nodes)
     };
     Ok(site.page(&name, content))
 }

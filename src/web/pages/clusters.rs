@@ -86,7 +86,7 @@ fn row(surveyed: &Surveyed, relays: &[Link], now: Timestamp) -> [Markup; 6] {
             small { (troubled.join(", ")) }
         },
         html! {
-            @if let Some(date) = tally.first_expiry {
+            @if let Some(date) = surveyed.first_expiry {
                 a.plain href=(own.link("/certificates")) { (marks::expiry(date, now)) }
             }
         },

@@ -34,7 +34,8 @@ pub async fn page(State(site): State<Arc<Site>>, view: View) -> Page {
         0 => "Fleet".into(),
         count => marks::count(count, "problem"),
     };
-    Ok(site.page(title, content).of(&view))
+    let mark = if survey.outdated_count() > 0 { "Being counted · " } else { "" };
+    Ok(site.page(format!("{mark}{title}"), content).of(&view))
 }
 
 fn scope(survey: &Survey, view: &View) -> Markup {

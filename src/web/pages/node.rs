@@ -7,12 +7,12 @@ use maud::{Markup, html};
 use notafter_model::{
     credentials::{Finding, Metadata, Report},
     fleet::{
-        Cluster, Node, Policy,
-        labels::{MAX_LABELS, Selector},
+        Node, Policy,
+        labels::MAX_LABELS,
         names::{ClusterName, NodeName},
     },
     health::{
-        Facts, Problem, ProblemKind, Verdict, assess,
+        Facts, ProblemKind, Verdict, assess,
         tally::{Digest, State},
     },
     time::Timestamp,
@@ -23,7 +23,7 @@ use super::gone;
 use crate::{
     store::queries::Link,
     web::{
-        Failure, Page, Site,
+        Page, Site,
         parts::{
             dates::Standing,
             events,
@@ -52,8 +52,9 @@ pub async fn page(
     let links = site.store.queries.links(&[cluster.lease.cluster], Some(node.id)).await?;
     let now = clock::now();
     let verdict = assess(Facts::Node(&cluster, &node), &site.policy, now);
-    let entries =
-        Digest::of(advised(&site, &cluster, &node, &verdict).await?, usize::MAX, now).entries;
+    let mut advised = verdict.problems.clone();
+    site.store.queries.advise((&cluster, &node), &mut advised, now).await?;
+    let entries = Digest::of(advised, usize::MAX, now).entries;
     let silence = cluster.silences.covering(Some(&name), now);
     let content = html! {
         h1 {
@@ -75,21 +76,6 @@ pub async fn page(
         (events::section(&history, &format!("notafter audit list {} --node {name}", cluster.name), now))
     };
     Ok(site.page(format!("{}/{name}", cluster.name), content))
-}
-
-/// Its problems as `status` has them, whose advice takes the cluster's other nodes into account.
-async fn advised(
-    site: &Site,
-    cluster: &Cluster,
-    node: &Node,
-    verdict: &Verdict,
-) -> Result<Vec<Problem>, Failure> {
-    if !verdict.has(ProblemKind::Expiring) {
-        return Ok(verdict.problems.clone());
-    }
-    let all = site.store.queries.problems(Some(&cluster.name), &Selector::default()).await?;
-    let is_its_own = |problem: &Problem| problem.subject.node.as_ref() == Some(&node.name);
-    Ok(all.problems.into_iter().filter(is_its_own).collect())
 }
 
 fn inspection(node: &Node, links: &[Link], policy: &Policy, now: Timestamp) -> Markup {

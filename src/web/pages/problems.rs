@@ -13,6 +13,7 @@ use crate::web::{
         lists::{self, Paging},
         marks, problems, summary,
     },
+    survey::Survey,
     view::View,
 };
 
@@ -24,8 +25,7 @@ pub async fn page(State(site): State<Arc<Site>>, view: View) -> Page {
     let entries = survey.entries(view.kind);
     let paging = Paging::new(&view, entries.len(), CAUSES_PER_PAGE);
     let shown = survey.reworded(paging.of(&entries)).await?;
-    let unlisted =
-        problems::total(&survey).saturating_sub(problems::problem_count(survey.entries(None)));
+    let unlisted = unlisted(&survey, view.kind);
 
     let kinds = ProblemKind::VARIANTS.iter().map(ToString::to_string);
     let chosen = view.kind.map(|kind| kind.to_string());
@@ -41,11 +41,26 @@ pub async fn page(State(site): State<Arc<Site>>, view: View) -> Page {
             @if unlisted > 0 {
                 p.quiet {
                     "Not listed here: " (marks::count(unlisted, "problem")) ", since a cluster lists "
-                    (CAUSES_PER_KIND) " causes of each kind. They are on the pages of their clusters and "
-                    a href=(view.scope().link("/nodes")) { "nodes" } ", and in " code { "notafter status" } "."
+                    (CAUSES_PER_KIND) " causes of each kind. Each "
+                    a href=(view.scope().link("/nodes")) { "node" } " has all of its problems on its own page"
+                    @if view.cluster.is_none() { ", and choosing a cluster above lists all that are about no node" }
+                    ". " code { "notafter status" } " has the rest."
                 }
             }
         }
     };
     Ok(site.page("Problems", content).of(&view))
+}
+
+/// A tally counts by kind only the problems that need attention.
+fn unlisted(survey: &Survey, kind: Option<ProblemKind>) -> u64 {
+    let mut entries = survey.entries(kind);
+    let counted = match kind {
+        None => problems::total(survey),
+        Some(kind) => {
+            entries.retain(|entry| entry.needs_attention());
+            problems::by_kind(survey).get(&kind).copied().unwrap_or(0)
+        }
+    };
+    counted.saturating_sub(problems::problem_count(entries))
 }

@@ -77,14 +77,19 @@ pub fn counts(survey: &Survey, view: &View) -> Markup {
             } @else {
                 (count(problems, "problem")) " in " (scope)
                 @if silenced > 0 { ", and " (silenced) " silenced" }
-                @if is_all_known { "." } @else { ", when last counted." }
+                @if is_all_known { "." } @else { ", as far as they have been counted." }
             }
             @for (kind, problems) in by_kind {
                 @let only = View { kind: Some(kind), ..view.scope() };
-                " " a.label href=(only.link("/problems")) { (marks::words(kind)) ": " (problems) }
+                " " a.label href=(only.link("/problems")) { (chip(kind)) ": " (problems) }
             }
         }
     }
+}
+
+/// The tiles count nodes under the same word, and one node may have many certificates, or none.
+fn chip(kind: ProblemKind) -> String {
+    if kind == ProblemKind::Expiring { "certificates expiring".into() } else { marks::words(kind) }
 }
 
 pub fn list(entries: &[Entry], now: Timestamp) -> Markup {

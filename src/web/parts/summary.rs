@@ -38,8 +38,9 @@ pub fn outdated(survey: &Survey) -> Markup {
     html! {
         @if clusters > 0 {
             p.notice {
-                "Still being counted: " (count(clusters, "cluster")) ". Too much has just changed to read it all here, so "
-                "these figures are the last ones known. Each cluster's own page and " code { "notafter status" } " are up to date."
+                "Still being counted: " (count(clusters, "cluster")) ". There are too many nodes to read here, so those that "
+                "were ok or have never been counted are unknown, and problems may be old or missing. "
+                "Each cluster's own page and " code { "notafter status" } " are up to date."
             }
         }
     }
@@ -52,7 +53,7 @@ pub fn nodes(survey: &Survey, nodes: &[(&Cluster, Node)]) -> Markup {
         let silence = cluster.silences.covering(Some(&node.name), now);
         [
             marks::full_node_link(&cluster.name, &node.name),
-            html! { (marks::state(State::of(&verdict))) (marks::silenced(silence, now)) },
+            html! { (marks::state(survey.listed_state(cluster, &verdict))) (marks::silenced(silence, now)) },
             html! {
                 @if let Some(worst) = verdict.problems.first() { (worst.cause(now)) }
                 @if verdict.problems.len() > 1 { " " small { "and " (verdict.problems.len() - 1) " more" } }

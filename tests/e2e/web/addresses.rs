@@ -1,6 +1,13 @@
 //! What the page answers to addresses that are wrong, or no longer right.
 
-use notafter_testbed::{controller::Bed, http};
+use std::thread;
+
+use notafter_testbed::{
+    controller::{Bed, Controller},
+    http,
+    process::{Run, command},
+    wait_eq, wait_until,
+};
 
 use super::browser::Browser;
 
@@ -39,6 +46,7 @@ fn each_wrong_address_is_explained_and_the_page_is_locked_down_and_can_be_turned
         ("/clusters/%FF", 404, "is not valid text"),
         ("/?labels=env%3Dlvie", 404, "no cluster matches env=lvie"),
         ("/?page=two", 400, "\"two\" is no page number"),
+        ("/clusters/prod?after=%3Cb%3E", 400, "is not a valid node name"),
         ("/nodes?state=fine", 400, "is not one of: critical, unknown"),
         ("/certificates?fingerprint=xyz", 400, "8 to 64 hex digits"),
     ] {
@@ -47,6 +55,23 @@ fn each_wrong_address_is_explained_and_the_page_is_locked_down_and_can_be_turned
         browser.shows("main", &[words]);
     }
 
+    slow_pages_leave_a_turn_to_the_first(&bed, &controller);
+
     let off = bed.controller("web.enabled=false");
     assert_eq!((off.get("/").0, off.get("/metrics").0), (404, 200));
+}
+
+/// A cluster's page reads the ledger, and the first page does not.
+fn slow_pages_leave_a_turn_to_the_first(bed: &Bed, controller: &Controller) {
+    let hold = "BEGIN; LOCK credential_audit_events; SELECT pg_sleep(600)";
+    let _holder = command("psql").args([&bed.postgres.url(), "-c", hold]).background();
+    let holders = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    wait_eq(|| bed.postgres.sql(&format!("SELECT count(*) {holders}")), "1");
+    thread::scope(|scope| {
+        let pages = [(); 4].map(|()| scope.spawn(|| controller.get("/clusters/prod")));
+        wait_until("one to be turned away", || pages.iter().any(|page| page.is_finished()));
+        let (status, page) = controller.get("/");
+        bed.postgres.sql(&format!("SELECT pg_terminate_backend(pid) {holders}"));
+        assert_eq!(status, 200, "{page}");
+    });
 }

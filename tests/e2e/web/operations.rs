@@ -54,8 +54,11 @@ fn each_step_of_a_renewal_and_the_restart_that_it_owes_are_shown_as_they_happen(
         let progress = browser.texts("#operations td:last-child .badge");
         assert_eq!(progress, ["✔ done", "▶ under way", "– waiting"]);
         browser.shows("#problems", &["prod / cp-1", "still runs on the old certificate"]);
+        browser.shows("#problems", &["Next: wait, since work is under way"]);
+        assert!(!browser.text("#problems").contains("Next: restart"));
         browser.shows("#events tbody tr:first-child", &["renewal_step started cp-1"]);
     }
+    replicas[0].cli("status").says("Next: wait, since work is under way");
     browser.fits_every_screen("renewing");
 
     kubelets[1].allow(COMPONENTS.len());

@@ -5,6 +5,7 @@ use std::fs;
 use notafter_testbed::{
     controller::{Bed, Controller},
     each,
+    process::{Run, command},
     simulator::Simulator,
     tree::{TEN_DAYS, Tree, YEAR},
 };
@@ -61,6 +62,7 @@ fn either_replica_shows_every_cause_once_and_the_way_to_its_fix() {
         assert_eq!(browser.texts(".tiles li"), tiles);
     }
     let causes = [
+        "certificates expiring: ",
         "and 23 more nodes",
         "still locked by",
         "big / old-0",
@@ -104,6 +106,33 @@ fn either_replica_shows_every_cause_once_and_the_way_to_its_fix() {
     assert_eq!(browser.texts(":target"), ["NVKECertificateMissingOrInvalid"]);
 
     finds_nodes_and_certificates(&mut browser, &replicas[1], &tree);
+
+    // Each silence makes a cause of its own, so these are more than a cluster lists.
+    for number in 1..=10 {
+        controller
+            .cli(&format!("silence add big/worker-0-{number} --for 2h --reason {number}"))
+            .ok();
+    }
+    browser.open(controller, "/problems");
+    browser.shows("#problems", &["Not listed here", "all of its problems on its own page"]);
+    browser.follow(".counts", "identity expiring");
+    assert!(!browser.text("#problems").contains("Not listed here"));
+}
+
+#[test]
+fn a_nodes_page_advises_a_rescue_of_an_unusable_kubelet_as_status_does() {
+    let (bed, tree) = (Bed::new(), Tree::new(YEAR));
+    // The link is absolute, as on a node. Its file loses the key.
+    let link = fs::read_link(tree.at("/var/lib/kubelet/pki/kubelet-client-current.pem")).unwrap();
+    let pair = tree.at(link.to_str().unwrap());
+    fs::write(&pair, command("openssl").args(["x509", "-in", &pair]).run().ok()).unwrap();
+    let agent = bed.agent("prod --control-plane", &tree, "--allow-kubelet-rescue");
+    let controller = bed.controller("");
+    controller.add("prod/cp-1", &agent.address);
+    let step = "notafter kubelet rescue prod/cp-1";
+    controller.cli("status").says(step);
+    let (_, page) = controller.get("/clusters/prod/nodes/cp-1");
+    assert!(page.contains(step), "{page}");
 }
 
 fn finds_nodes_and_certificates(browser: &mut Browser, replica: &Controller, tree: &Tree) {
@@ -127,6 +156,14 @@ fn finds_nodes_and_certificates(browser: &mut Browser, replica: &Controller, tre
     browser.open(replica, "/nodes?cluster=big&page=4");
     assert_eq!(browser.text(".paging"), "Previous Page 3 of 3");
     assert_eq!(browser.texts("#nodes tbody tr").len(), 100);
+
+    browser.open(replica, "/clusters/big?after=old-0");
+    let mut by_name = browser.texts("#nodes td:first-child");
+    while browser.text("#nodes .paging").contains("Next") {
+        browser.follow("#nodes .paging", "Next");
+        by_name.extend(browser.texts("#nodes td:first-child"));
+    }
+    assert_eq!(by_name, names[1..300]);
 
     let inventory = replica.json("certs");
     browser.open(replica, "/certificates");

@@ -74,6 +74,18 @@ impl ControlPlane {
         self.has_expired_ca |= cas.any(|(_, ca)| is_past(ca.not_after));
     }
 
+    /// Whether its advice depends on other workers, any of which could refuse a CA extension. Ask
+    /// once the control-plane nodes have been added.
+    pub fn needs_the_workers(&self, problem: &Problem) -> bool {
+        match problem.remedy {
+            Remedy::AllowCaExtension | Remedy::ReplaceCaCopy => {
+                self.has_ca_keys && !self.doubts_extension
+            }
+            Remedy::RenewControlPlane | Remedy::AllowKubeletRescue => self.has_expired_ca,
+            _ => false,
+        }
+    }
+
     /// Gives the problem the controller's own remedy, if that would work.
     pub fn advise(&self, problem: &mut Problem) {
         let copy_ends = match problem.fault {

@@ -8,6 +8,7 @@ use crate::{
         Conflict, Credential, Defect, FailureKind, Finding, Layout, Note, Program, Report, Role,
     },
     fleet::{LeftOut, Policy, csr::review::Reason, objects::ObjectKind},
+    operations::Maintenance,
     time::DAY,
 };
 
@@ -26,11 +27,13 @@ pub(super) enum Stage {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Remedy {
-    /// With kubeadm, on each node. [`super::ControlPlane`] may turn it into one of the next three.
+    /// With kubeadm, on each node. [`super::ControlPlane`] may turn it into one of the next two.
     RenewControlPlane,
     Renew,
     Rescue,
     AwaitLock,
+    /// One of our own operations is running.
+    AwaitOperation,
     /// Where `notafter renew` does not reach, or would find nothing due.
     RenewWithKubeadm,
     /// Which renews it.
@@ -100,7 +103,8 @@ pub enum Remedy {
 }
 
 impl Remedy {
-    pub(super) fn needs_the_lock(self) -> bool {
+    /// These are also the ones that [`super::ControlPlane`] may improve on.
+    pub fn needs_the_lock(self) -> bool {
         use Remedy::*;
         matches!(
             self,
@@ -110,6 +114,18 @@ impl Remedy {
                 | ReplaceCaCopy
                 | ReplaceEmbedded
         )
+    }
+
+    /// Work by hand must not cross other work. An operation makes its own restarts, in turn.
+    pub(super) fn during(self, maintenance: &Maintenance) -> Self {
+        let is_a_restart = matches!(self, Self::RestartComponent(_) | Self::RestartDistribution(_));
+        if maintenance.active_operation().is_some() && (is_a_restart || self.needs_the_lock()) {
+            Self::AwaitOperation
+        } else if maintenance.lock.is_some() && self.needs_the_lock() {
+            Self::AwaitLock
+        } else {
+            self
+        }
     }
 
     fn for_original_ca(credential: Credential, report: &Report) -> Self {

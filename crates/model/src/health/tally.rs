@@ -144,6 +144,27 @@ impl Tally {
         }
     }
 
+    /// For one that no longer holds, given how many nodes there are now. A joined node is unknown,
+    /// unless it was counted with a problem.
+    pub fn doubt(&mut self, nodes: u64, joined_nodes: u64) {
+        self.by_state.retain(|state, _| !matches!(state, State::Ok | State::NotJoined));
+        let doubted = joined_nodes.saturating_sub(self.nodes());
+        let not_joined = nodes.saturating_sub(joined_nodes);
+        *self.by_state.entry(State::Unknown).or_default() += doubted;
+        self.by_state.insert(State::NotJoined, not_joined);
+        self.by_state.retain(|_, count| *count > 0);
+
+        self.by_health.remove(&Health::Ok);
+        let doubted = joined_nodes.saturating_sub(self.joined_nodes());
+        *self.by_health.entry(Health::Unknown).or_default() += doubted;
+        self.unseen += doubted;
+        for counts in self.weeks.values_mut() {
+            if let Some(calm) = counts.remove(&Urgency::Calm) {
+                *counts.entry(Urgency::Unseen).or_default() += calm;
+            }
+        }
+    }
+
     pub fn count(&self, health: Health) -> u64 {
         self.by_health.get(&health).copied().unwrap_or(0)
     }

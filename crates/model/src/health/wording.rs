@@ -145,6 +145,9 @@ impl Problem {
             Remedy::AwaitLock => format!(
                 "see to it once other work has let go of its lock; see: notafter maintenance show {cluster}"
             ),
+            Remedy::AwaitOperation => format!(
+                "wait, since work is under way in this cluster; see: notafter maintenance show {cluster}"
+            ),
             Remedy::Renew => format!("notafter renew {cluster} --force"),
             Remedy::Rescue => format!("notafter renew {cluster} --rescue"),
             // Rancher has these two programs sign their own, which nothing then renews.
