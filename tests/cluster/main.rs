@@ -61,7 +61,9 @@ fn main() {
 
 fn repair(cluster: &Cluster, shell: &Shell, management: &mut Management) {
     scenario("no repair runs until it is allowed", || repairs::allow(cluster, shell, management));
-    scenario("an expired kubelet is rescued, through a crash", || repairs::kubelet::rescue(cluster, management));
+    scenario("an expired kubelet is rescued, through a crash", || {
+        repairs::kubelet::rescue(cluster, management)
+    });
     scenario("a kubelet's serving CSR is approved", || {
         traffic::unharmed(cluster, || {
             serving::a_kubelet_is_approved(cluster, shell, &management.controller);
