@@ -1,6 +1,6 @@
 //! What `make run` starts.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use notafter_testbed::{
     checkout, free_port, get,
@@ -27,7 +27,9 @@ fn the_sample_fleet_shows_each_kind_of_problem_and_leaves_nothing_behind() {
     }
     let healthy = "inspection_available{tenant_cluster=\"prod\",node=\"cp-1\"} 1";
     assert!(get(&format!("http://{web}/metrics")).1.contains(healthy));
-    shows_an_example_of_everything(&web);
+    let exported = sample.wait_for_log("NOTAFTER_TLS_DIR=");
+    let settings = exported.split_whitespace().filter_map(|word| word.split_once('='));
+    shows_an_example_of_everything(&web, notafter().envs(settings));
 
     let left_running = || {
         let lines = fs::read_dir("/proc").unwrap().flatten();
@@ -41,7 +43,7 @@ fn the_sample_fleet_shows_each_kind_of_problem_and_leaves_nothing_behind() {
     assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0);
 }
 
-fn shows_an_example_of_everything(web: &str) {
+fn shows_an_example_of_everything(web: &str, operator: &mut Command) {
     let mut browser = Browser::start();
     browser.open_at(web, "/");
     browser.shows("#problems", &["validating webhook policy/policy.example.com", "Silenced by"]);
@@ -49,10 +51,6 @@ fn shows_an_example_of_everything(web: &str) {
     browser.shows("#clusters", &["1 of 1 relay up", "env=live"]);
     browser.shows("#silences", &["lab/cp-1", "It is being rebuilt"]);
     browser.fits_every_screen("sample");
-    browser.open_at(web, "/certificates?cluster=staging&credential=validating_webhook");
-    let inside = browser.texts("#certificates time");
-    browser.open_at(web, "/clusters?cluster=staging");
-    assert_eq!(browser.texts("#clusters time"), inside[..1]);
     for (path, selector, words) in [
         ("/clusters/prod", "#operations", "✔ succeeded"),
         ("/clusters/lab", "#upkeep", "Maintenance windows Sat 02:00-06:00"),
@@ -67,4 +65,11 @@ fn shows_an_example_of_everything(web: &str) {
         browser.shows(selector, &[words]);
     }
     browser.fits_every_screen("certificates");
+
+    // Without its node, only what is inside the cluster can give it a first expiry.
+    operator.words("node remove staging/cp-1").run().ok();
+    browser.open_at(web, "/certificates?cluster=staging&credential=validating_webhook");
+    let inside = browser.texts("#certificates time");
+    browser.open_at(web, "/clusters?cluster=staging");
+    assert_eq!(browser.texts("#clusters time"), inside[..1]);
 }
