@@ -169,14 +169,17 @@ impl Actor for ClusterActor {
         message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
+        let shared = state.shared.clone();
+        let _turn = match message {
+            Message::Started => Some(shared.starting.acquire().await?),
+            _ => None,
+        };
         let mut changed = Vec::new();
         match message {
-            Message::Started => {
-                changed = state.children_for(state.shared.registry.node_ids(state.lease))
-            }
+            Message::Started => changed = state.children_for(shared.registry.node_ids(state.lease)),
             Message::Changed(nodes) => changed = state.children_for(nodes),
             Message::NodeLost(lost) => {
-                for witness in state.witnesses.after_loss_of(lost, &state.shared, state.lease) {
+                for witness in state.witnesses.after_loss_of(lost, &shared, state.lease) {
                     state.children.send(Child::Node(witness), node::Message::Doubted);
                 }
             }
@@ -184,8 +187,8 @@ impl Actor for ClusterActor {
                 state.children.end_backoff(child);
                 changed.push(child);
             }
-            Message::CsrsRead(read) => state.csrs.record(&state.shared, state.lease, *read),
-            Message::ObjectsRead(read) => state.objects.record(&state.shared, state.lease, *read),
+            Message::CsrsRead(read) => state.csrs.record(&shared, state.lease, *read),
+            Message::ObjectsRead(read) => state.objects.record(&shared, state.lease, *read),
             Message::Due => {}
         }
         state.advance(&myself);

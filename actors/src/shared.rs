@@ -11,7 +11,7 @@ use notafter_model::{
 };
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, Semaphore, watch},
     time::Instant,
 };
 
@@ -30,6 +30,7 @@ use crate::{
 const FILES_FOR_THE_REST: usize = 768;
 /// With a deadline of 30 s, the most of these shows 30,000 silent nodes within eight minutes.
 const SLOW_INSPECTIONS: (usize, usize) = (256, 2304);
+const CLUSTERS_STARTING: usize = 4;
 
 pub struct Ports {
     pub policy: Policy,
@@ -63,6 +64,9 @@ pub struct Shared {
     pub inspections: Limiter,
     pub csr_reads: Limiter,
     pub object_reads: Limiter,
+    /// Turns for clusters to start their nodes' actors. All at once, those would queue up in front
+    /// of every probe and request.
+    pub starting: Semaphore,
     /// The revision that the registry has reached.
     pub loaded: watch::Sender<Option<Revision>>,
     /// Held while the registry and the database may differ, so that they have one writer.
@@ -91,6 +95,7 @@ impl Shared {
                 "cluster_certificates",
                 Slots { fast: 8, slow: 24, asked: 0 },
             ),
+            starting: Semaphore::new(CLUSTERS_STARTING),
             loaded: watch::Sender::new(None),
             writing: tokio::sync::Mutex::default(),
             cannot_write: AtomicBool::default(),

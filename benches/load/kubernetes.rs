@@ -41,11 +41,9 @@ pub fn csr_polling(nodes: usize) {
         || bed.postgres.sql("SELECT count(observed_at) FROM csr_snapshots"),
         clusters.to_string(),
     );
-    plain(
-        "CPU over one minute, of one core",
-        cpu_over(&controller.process, Duration::from_secs(60)),
-        "%",
-    );
+    let cpu_over_a_minute = || cpu_over(&controller.process, Duration::from_secs(60));
+    plain("CPU in the first minute, with the first read inside each", cpu_over_a_minute(), "%");
+    plain("CPU in the next minute, of one core", cpu_over_a_minute(), "%");
 
     controller.client("apply --prune -f -").feed("clusters: [{name: c0}]").ok();
     let mut made = 0;
