@@ -15,9 +15,10 @@ groups:
   - name: nvke-credential-lifecycle
     rules:
       # For each cluster of each replica, the share of its latest scrapes in which it had the database.
+      # Every version exports this one series for each cluster that it owns, whatever its state.
       - record: nvke:replica_contact
         expr: |
-          group by (job, namespace, instance, pod, tenant_cluster) (last_over_time(nvke_controller_renewal_state[4m10s]))
+          group by (job, namespace, instance, pod, tenant_cluster) (last_over_time(nvke_controller_renewal_state{state="failed"}[4m10s]))
           * on (job, namespace, instance, pod) group_left ()
           max by (job, namespace, instance, pod) (avg_over_time(nvke_controller_credential_metrics_collection_success[4m10s]))
 
@@ -28,7 +29,7 @@ groups:
           nvke:replica_contact
           < on (job, namespace, tenant_cluster) group_left ()
           max by (job, namespace, tenant_cluster) (
-            nvke:replica_contact and on (job, namespace, instance, pod, tenant_cluster) nvke_controller_renewal_state
+            nvke:replica_contact and on (job, namespace, instance, pod, tenant_cluster) nvke_controller_renewal_state{state="failed"}
           )
           or
           nvke:replica_contact == 0 and on (job, namespace, tenant_cluster) nvke:replica_contact > 0
@@ -313,43 +314,43 @@ groups:
         labels: {problem: CertificateRenewalFailed}
         expr: |
           max by (job, namespace, tenant_cluster, state) (
-            last_over_time(nvke_controller_renewal_state{state="failed"}[4m10s])
+            last_over_time(nvke_controller_renewal_state{state="failed"}[4m10s]) == 1
             unless on (job, namespace, instance, pod, tenant_cluster) nvke:replica_outdated
-          ) == 1
+          )
 
       - record: nvke:problem
         labels: {problem: CertificateRenewalOverdue}
         expr: |
           max by (job, namespace, tenant_cluster) (
-            last_over_time(nvke_controller_renewal_overdue_seconds[4m10s])
+            last_over_time(nvke_controller_renewal_overdue_seconds[4m10s]) > 3600
             unless on (job, namespace, instance, pod, tenant_cluster) nvke:replica_outdated
-          ) > 3600
+          )
           and on (job, namespace) last_over_time(nvke_controller_renewal_automation_enabled[4m10s]) == 1
 
       - record: nvke:problem
         labels: {problem: CertificateRenewalStuck}
         expr: |
           max by (job, namespace, tenant_cluster) (
-            last_over_time(nvke_controller_renewal_active_seconds[4m10s])
+            last_over_time(nvke_controller_renewal_active_seconds[4m10s]) > 7200
             unless on (job, namespace, instance, pod, tenant_cluster) nvke:replica_outdated
-          ) > 7200
+          )
 
       - record: nvke:problem
         labels: {problem: KubeletServingCSRStale}
         expr: |
           max by (job, namespace, tenant_cluster) (
-            last_over_time(nvke_controller_serving_csr_oldest_pending_age_seconds[4m10s])
+            last_over_time(nvke_controller_serving_csr_oldest_pending_age_seconds[4m10s]) > 900
             unless on (job, namespace, instance, pod, tenant_cluster) nvke:replica_outdated
-          ) > 900
+          )
           and on (job, namespace) last_over_time(nvke_controller_credential_monitoring_enabled[4m10s]) == 1
 
       - record: nvke:problem
         labels: {problem: KubeletServingCSRFailed}
         expr: |
           max by (job, namespace, tenant_cluster, state) (
-            last_over_time(nvke_controller_serving_csr_count{state=~"failed|denied"}[4m10s])
+            last_over_time(nvke_controller_serving_csr_count{state=~"failed|denied"}[4m10s]) > 0
             unless on (job, namespace, instance, pod, tenant_cluster) nvke:replica_outdated
-          ) > 0
+          )
           and on (job, namespace) last_over_time(nvke_controller_credential_monitoring_enabled[4m10s]) == 1
 
       - record: nvke:problem
@@ -370,17 +371,17 @@ groups:
         labels: {problem: EtcdKeyRotationFailed}
         expr: |
           max by (job, namespace, tenant_cluster, state) (
-            last_over_time(nvke_controller_etcd_key_rotation_state{state="failed"}[4m10s])
+            last_over_time(nvke_controller_etcd_key_rotation_state{state="failed"}[4m10s]) == 1
             unless on (job, namespace, instance, pod, tenant_cluster) nvke:replica_outdated
-          ) == 1
+          )
 
       - record: nvke:problem
         labels: {problem: EtcdKeyRotationStuck}
         expr: |
           max by (job, namespace, tenant_cluster) (
-            last_over_time(nvke_controller_etcd_key_rotation_progress_age_seconds[4m10s])
+            last_over_time(nvke_controller_etcd_key_rotation_progress_age_seconds[4m10s]) > 7200
             unless on (job, namespace, instance, pod, tenant_cluster) nvke:replica_outdated
-          ) > 7200
+          )
 
       - record: nvke:problem
         labels: {problem: TenantKubeconfigRejected}
