@@ -1,4 +1,4 @@
-//! The same fleet inspected directly, and then behind one relay for each cluster.
+//! The same fleet inspected directly, and then behind each cluster's relays.
 
 use std::{sync::Arc, thread::sleep, time::Duration};
 
@@ -20,7 +20,7 @@ use tokio::runtime::Runtime;
 use crate::{
     baselines::Call,
     fleet::{apply, spin_until},
-    report::{Target::*, figure, heading, plain},
+    report::{Target::*, figure, heading, milliseconds, plain},
 };
 
 const CLUSTER_SIZE: usize = 100;
@@ -61,11 +61,20 @@ pub fn measure(nodes: usize) {
     let runtime = Runtime::new().unwrap();
     start_relays(&runtime, &controller, &names);
     let linked = (clusters * RELAYS_PER_CLUSTER).to_string();
-    spin_until(|| {
-        sleep(Duration::from_millis(200));
-        bed.postgres.sql("SELECT count(holder) FROM links") == linked
+    let wait_for_links_after = |version: &str| {
+        let count = format!("SELECT count(holder) FROM links WHERE version > {version}");
+        spin_until(|| {
+            sleep(Duration::from_millis(200));
+            bed.postgres.sql(&count) == linked
+        });
+    };
+    wait_for_links_after("0");
+    let relayed = rate_of(&mut || {
+        let newest = bed.postgres.sql("SELECT max(version) FROM links");
+        restart_with_all_due(&mut controller);
+        let back = milliseconds(|| wait_for_links_after(&newest));
+        figure("Until every relay is back after a restart", back / 1000.0, "s", AtMost(30.0));
     });
-    let relayed = rate_of(&mut || restart_with_all_due(&mut controller));
     plain("Inspected through relays, as they link again", relayed, "nodes/s");
     figure("That rate / the direct one", relayed / direct * 100.0, "%", AtLeast(60.0));
     let peak = controller.process.memory("VmHWM") / nodes as f64 / 1024.0;

@@ -3,7 +3,11 @@
 //! These rows are a replica's word on its own connections, and no cluster's state. So they are
 //! written directly, and need no lease.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::SocketAddr,
+    sync::Arc,
+};
 
 use futures::FutureExt;
 use notafter_model::{
@@ -16,6 +20,7 @@ use super::{
     change::{Author, Change},
     database::{Call, Database, Pool},
     error::Result,
+    rows::column,
     session::Session,
 };
 
@@ -36,7 +41,15 @@ pub struct Digest {
     sum_of_versions: i64,
 }
 
+/// What a caller that wants a link has proved and said.
+pub struct Claim {
+    pub key: KeyHash,
+    pub relays: bool,
+    pub holder: SocketAddr,
+}
+
 /// One connection of an agent's.
+#[derive(Clone)]
 pub struct Opened {
     pub enrolment: EnrolmentId,
     cluster: ClusterName,
@@ -91,46 +104,56 @@ impl Links {
         self.0.call(Call::Pull, Pool::Core, read).await
     }
 
-    /// `None` unless the key is that of a node which dials out, and whose identity is valid.
-    pub async fn open(
-        &self,
-        key: KeyHash,
-        relays: bool,
-        holder: SocketAddr,
-    ) -> Result<Option<Opened>> {
-        let (key, holder, dials_out) = (key.to_string(), holder.to_string(), Address::dial_out());
+    /// For each claim, `None` unless its key is that of a node which dials out, and whose identity
+    /// is valid. Of one node's claims the last wins. A node that is being removed is not waited for.
+    pub async fn open(&self, claims: &[Claim]) -> Result<Vec<Option<Opened>>> {
+        let keys = column(claims, |claim| claim.key.to_string());
+        let relays = column(claims, |claim| claim.relays);
+        let holders = column(claims, |claim| claim.holder.to_string());
+        let dials_out = Address::dial_out();
         let query = sqlx::query!(
-            r#"WITH node AS (
-                   SELECT n.id, n.enrolment_id, c.name AS cluster
-                   FROM nodes n JOIN clusters c ON c.id = n.cluster_id
-                   WHERE (n.key_hash = $1 OR n.previous_key_hash = $1) AND n.announced_address = $2
-                     AND n.revoked_at IS NULL AND n.enrolled_until > now()
-                   LIMIT 1
+            r#"WITH claimed AS (
+                   SELECT n.id, n.cluster_id, n.enrolment_id, claim.relays, claim.holder, claim.place
+                   FROM unnest($1::text[], $2::boolean[], $3::text[]) WITH ORDINALITY AS claim (key, relays, holder, place)
+                   CROSS JOIN LATERAL (
+                       SELECT id, cluster_id, enrolment_id FROM nodes
+                       WHERE (key_hash = claim.key OR previous_key_hash = claim.key) AND announced_address = $4
+                         AND revoked_at IS NULL AND enrolled_until > now()
+                       LIMIT 1 FOR KEY SHARE SKIP LOCKED
+                   ) n
+               ), latest AS (
+                   SELECT DISTINCT ON (id) * FROM claimed ORDER BY id, place DESC
+               ), stored AS (
+                   INSERT INTO links (node_id, enrolment_id, relays, holder, replica_id)
+                   SELECT id, enrolment_id, relays, holder, $5 FROM latest ORDER BY id
+                   ON CONFLICT (node_id) DO UPDATE SET enrolment_id = excluded.enrolment_id,
+                       relays = excluded.relays, holder = excluded.holder,
+                       replica_id = excluded.replica_id, version = excluded.version
+                   RETURNING node_id, enrolment_id, relays, version
                )
-               INSERT INTO links (node_id, enrolment_id, relays, holder, replica_id)
-               SELECT id, enrolment_id, $3, $4, $5 FROM node
-               ON CONFLICT (node_id) DO UPDATE SET enrolment_id = excluded.enrolment_id,
-                   relays = excluded.relays, holder = excluded.holder,
-                   replica_id = excluded.replica_id, version = excluded.version
-               RETURNING node_id, enrolment_id, version, (SELECT cluster FROM node) AS "cluster!""#,
-            key,
+               SELECT stored.node_id, stored.enrolment_id, stored.relays, stored.version,
+                      latest.place AS "place!", c.name
+               FROM stored JOIN latest ON latest.id = stored.node_id JOIN clusters c ON c.id = latest.cluster_id"#,
+            &keys,
+            &relays,
+            &holders,
             dials_out.as_str(),
-            relays,
-            holder,
             self.0.replica
         );
-        let write =
-            |mut session: Session| async move { Ok(query.fetch_optional(session.db()).await?) };
-        let row = self.0.call(Call::Change, Pool::Enrolment, write).await?;
-        Ok(row.and_then(|row| {
-            Some(Opened {
+        let write = |mut session: Session| async move { Ok(query.fetch_all(session.db()).await?) };
+        let rows = self.0.call(Call::Change, Pool::Enrolment, write).await?;
+        let by_place = rows.into_iter().filter_map(|row| {
+            let opened = Opened {
                 enrolment: row.enrolment_id.parse().ok()?,
-                cluster: row.cluster.parse().ok()?,
+                cluster: row.name.parse().ok()?,
                 node: row.node_id,
-                relays,
+                relays: row.relays,
                 version: row.version,
-            })
-        }))
+            };
+            Some((row.place, opened))
+        });
+        let mut by_place: HashMap<i64, Opened> = by_place.collect();
+        Ok((1..).take(claims.len()).map(|place| by_place.remove(&place)).collect())
     }
 
     /// Says whether that was still the agent's latest connection.
@@ -149,7 +172,10 @@ impl Links {
         let query = sqlx::query!(
             "UPDATE links l SET holder = NULL, version = DEFAULT
              FROM nodes n JOIN clusters c ON c.id = n.cluster_id
-             WHERE n.id = l.node_id AND l.holder IS NOT NULL AND l.replica_id NOT IN (SELECT id FROM replicas)
+             WHERE n.id = l.node_id AND l.node_id IN (
+                 SELECT node_id FROM links WHERE holder IS NOT NULL AND replica_id NOT IN (SELECT id FROM replicas)
+                 FOR UPDATE SKIP LOCKED
+             )
              RETURNING l.node_id, l.enrolment_id, l.relays, l.version, c.name"
         );
         let write = |mut session: Session| async move { Ok(query.fetch_all(session.db()).await?) };
@@ -167,51 +193,66 @@ impl Links {
     }
 
     /// It locks nothing unless there is such a node.
-    pub async fn retry(&self, opened: &Opened, which: Retry) -> Result<()> {
-        let find = |session| nodes_to_retry(session, opened, which);
-        let nodes = self.0.call(Call::Change, Pool::Enrolment, find).await?;
-        if nodes.is_empty() {
-            return Ok(());
+    pub async fn retry(&self, links: &[Opened], which: Retry) -> Result<()> {
+        let find = |session| nodes_to_retry(session, links, which);
+        let found = self.0.call(Call::Change, Pool::Enrolment, find).await?;
+        let mut outcome = Ok(());
+        for (cluster, nodes) in &found {
+            let request = || {
+                Change::make(&self.0, Author::Enrolment, Call::Change, |change| {
+                    make_due(change, cluster, nodes).boxed()
+                })
+            };
+            // One cluster that is locked or gone must not cost the others their retries.
+            outcome = outcome.and(self.0.patiently(request).await);
         }
-        let request = || {
-            Change::make(&self.0, Author::Enrolment, Call::Change, |change| {
-                make_due(change, &opened.cluster, &nodes).boxed()
-            })
-        };
-        self.0.patiently(request).await
+        outcome
     }
 }
 
 async fn nodes_to_retry(
     mut session: Session,
-    opened: &Opened,
+    links: &[Opened],
     which: Retry,
-) -> Result<Vec<NodeId>> {
+) -> Result<BTreeMap<ClusterName, Vec<NodeId>>> {
     use FailureKind::{NoRelay, NotLinked, Timeout, Unreachable};
-    let nodes = match which {
+    let own_nodes = column(links, |link| link.node);
+    let by_cluster = match which {
         Retry::Itself => {
-            sqlx::query_scalar!(
-                "SELECT node_id FROM links WHERE node_id = $1 AND holder IS NULL",
-                opened.node
-            )
-            .fetch_all(session.db())
-            .await
+            let query = sqlx::query_as!(
+                ClusterNodes,
+                r#"SELECT c.name, array_agg(n.id) AS "nodes!"
+                   FROM links l JOIN nodes n ON n.id = l.node_id JOIN clusters c ON c.id = n.cluster_id
+                   WHERE l.node_id = ANY($1) AND l.holder IS NULL GROUP BY c.name"#,
+                &own_nodes
+            );
+            query.fetch_all(session.db()).await?
         }
         Retry::WhatItCanReach => {
             let unanswered = [NoRelay, NotLinked, Timeout, Unreachable].map(FailureKind::as_str);
-            sqlx::query_scalar!(
-                "SELECT n.id FROM nodes n JOIN clusters c ON c.id = n.cluster_id
-                 WHERE c.name = $1 AND (n.id = $2 OR $3) AND n.failure_kind = ANY($4)",
-                opened.cluster.as_str(),
-                opened.node,
-                opened.relays,
+            let relays = links.iter().filter(|link| link.relays);
+            let relayed: Vec<_> = relays.map(|link| link.cluster.to_string()).collect();
+            let query = sqlx::query_as!(
+                ClusterNodes,
+                r#"SELECT c.name, array_agg(n.id) AS "nodes!"
+                   FROM nodes n JOIN clusters c ON c.id = n.cluster_id
+                   WHERE (n.id = ANY($1) OR n.cluster_id = ANY(ARRAY(SELECT id FROM clusters WHERE name = ANY($2))))
+                     AND n.failure_kind = ANY($3)
+                   GROUP BY c.name"#,
+                &own_nodes,
+                &relayed,
                 &unanswered as &[&str]
-            )
-            .fetch_all(session.db())
-            .await
+            );
+            query.fetch_all(session.db()).await?
         }
     };
-    Ok(nodes?)
+    let named = by_cluster.into_iter().filter_map(|row| Some((row.name.parse().ok()?, row.nodes)));
+    Ok(named.collect())
+}
+
+struct ClusterNodes {
+    name: String,
+    nodes: Vec<NodeId>,
 }
 
 async fn make_due(change: &mut Change<'_>, cluster: &ClusterName, nodes: &[NodeId]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The store against a real PostgreSQL, with no actors.
 
 mod fencing;
+mod links;
 mod operations;
 mod tallies;
 

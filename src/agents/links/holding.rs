@@ -10,16 +10,22 @@ use notafter_transport::{
 };
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{Links, REFRESH};
 use crate::store::{
     self,
-    links::{Opened, Retry},
+    links::{Claim, Opened, Retry},
 };
 
 /// About 800 MiB of connections. A larger fleet needs relays, or more replicas.
 const MAX_LINKS: u64 = 16_384;
+/// After a restart every agent links at once, while inspections keep the replica busy. Stored one at
+/// a time, thousands of links would take minutes.
+const OFFERS_AT_ONCE: usize = 128;
 /// By then every replica knows of a new link.
 const SETTLED: Duration = REFRESH.saturating_add(Duration::from_millis(500));
 
@@ -45,9 +51,9 @@ impl Held {
     }
 
     /// Half of the open files stay for everything else.
-    fn is_full(&self) -> bool {
+    fn room(&self) -> usize {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        self.0.lock().len() as u64 >= MAX_LINKS.min(files / 2)
+        (MAX_LINKS.min(files / 2) as usize).saturating_sub(self.0.lock().len())
     }
 
     fn insert(&self, enrolment: EnrolmentId, link: Link) {
@@ -66,9 +72,14 @@ impl Held {
 
 impl Links {
     pub fn host(self: &Arc<Self>) -> LinkHost {
-        let (taking, lending) = (self.clone(), self.clone());
+        let (offers, waiting) = mpsc::channel(OFFERS_AT_ONCE);
+        tokio::spawn(self.clone().keep_taking(waiting));
+        let lending = self.clone();
         LinkHost {
-            take: Arc::new(move |offer| taking.clone().take(offer).boxed()),
+            take: Arc::new(move |offer| {
+                let offers = offers.clone();
+                async move { drop(offers.send(offer).await) }.boxed()
+            }),
             lend: Arc::new(move |Wanted { destination, through }| {
                 let link = through.and_then(|enrolment| lending.held.link(enrolment));
                 let wanted = Wanted { destination, through: None };
@@ -77,39 +88,61 @@ impl Links {
         }
     }
 
-    async fn take(self: Arc<Self>, offer: Offer) {
-        if self.held.is_full() {
-            return offer.refuse("this replica holds as many links as it can".into()).await;
+    async fn keep_taking(self: Arc<Self>, mut waiting: mpsc::Receiver<Offer>) {
+        let mut offers = Vec::new();
+        while waiting.recv_many(&mut offers, OFFERS_AT_ONCE).await > 0 {
+            for surplus in offers.split_off(offers.len().min(self.held.room())) {
+                refuse(surplus, "this replica holds as many links as it can");
+            }
+            if !offers.is_empty() {
+                self.take(std::mem::take(&mut offers)).await;
+            }
         }
-        let opened = match self.store.open(offer.key, offer.relays, offer.here).await {
-            Ok(Some(opened)) => opened,
-            Ok(None) => {
-                let why = "this key is not that of an enrolled node which dials out";
-                return offer.refuse(why.into()).await;
-            }
-            Err(error) => {
-                tracing::warn!(%error, "cannot store an agent's link");
-                return offer.refuse("the controller cannot use its database".into()).await;
-            }
-        };
-        // In a task of its own, so that it gives up its place among the callers with no identity.
-        tokio::spawn(async move {
-            if let Ok(Ok(link)) = timeout(SETTLED, offer.accept()).await {
-                self.hold(&opened, link).await;
-            }
-            self.let_go(opened).await;
-        });
     }
 
-    async fn hold(&self, opened: &Opened, link: Link) {
-        self.held.insert(opened.enrolment, link.clone());
-        self.changed.notify_one();
-        if timeout(SETTLED, link.ended()).await.is_err() {
-            // What failed for want of this link should not wait out its backoff.
-            let _ = self.store.retry(opened, Retry::WhatItCanReach).await;
-            link.ended().await;
+    async fn take(self: &Arc<Self>, offers: Vec<Offer>) {
+        let claim_of =
+            |offer: &Offer| Claim { key: offer.key, relays: offer.relays, holder: offer.here };
+        let claims: Vec<_> = offers.iter().map(claim_of).collect();
+        let stored = match self.store.open(&claims).await {
+            Ok(stored) => stored,
+            Err(error) => {
+                tracing::warn!(%error, count = offers.len(), "cannot store agents' links");
+                for offer in offers {
+                    refuse(offer, "the controller cannot use its database");
+                }
+                return;
+            }
+        };
+        let mut taken = Vec::new();
+        for (offer, opened) in offers.into_iter().zip(stored) {
+            let Some(opened) = opened else {
+                refuse(offer, "this key is not that of an enrolled node which dials out");
+                continue;
+            };
+            taken.push(opened.clone());
+            tokio::spawn(self.clone().hold(offer, opened));
         }
-        self.held.forget_if_ended(opened.enrolment);
+        tokio::spawn(self.clone().retry_once_settled(taken));
+    }
+
+    async fn hold(self: Arc<Self>, offer: Offer, opened: Opened) {
+        if let Ok(Ok(link)) = timeout(SETTLED, offer.accept()).await {
+            self.held.insert(opened.enrolment, link.clone());
+            self.changed.notify_one();
+            link.ended().await;
+            self.held.forget_if_ended(opened.enrolment);
+        }
+        self.let_go(opened).await;
+    }
+
+    /// What failed for want of these links should not wait out its backoff.
+    async fn retry_once_settled(self: Arc<Self>, mut taken: Vec<Opened>) {
+        sleep(SETTLED).await;
+        taken.retain(|opened| self.held.link(opened.enrolment).is_some());
+        if !taken.is_empty() {
+            let _ = self.store.retry(&taken, Retry::WhatItCanReach).await;
+        }
     }
 
     /// If either write fails, the row names a holder that refuses, and the next poll shows the loss.
@@ -138,7 +171,9 @@ impl Links {
 
 async fn inspect_unless_back(store: store::links::Links, closed: Vec<Opened>) {
     sleep(COMING_BACK).await;
-    for link in closed {
-        let _ = store.retry(&link, Retry::Itself).await;
-    }
+    let _ = store.retry(&closed, Retry::Itself).await;
+}
+
+fn refuse(offer: Offer, why: &str) {
+    tokio::spawn(timeout(SETTLED, offer.refuse(why.to_owned())));
 }
