@@ -24,6 +24,8 @@ use super::{
     session::Session,
 };
 
+const LOOKUP_ATTEMPTS: usize = 3;
+
 #[derive(Clone)]
 pub struct Links(Arc<Database>);
 
@@ -194,17 +196,33 @@ impl Links {
 
     /// It locks nothing unless there is such a node.
     pub async fn retry(&self, links: &[Opened], which: Retry) -> Result<()> {
-        let find = |session| nodes_to_retry(session, links, which);
-        let found = self.0.call(Call::Change, Pool::Enrolment, find).await?;
-        let mut outcome = Ok(());
+        let find = || {
+            let query = |session| nodes_to_retry(session, links, which);
+            self.0.call(Call::Change, Pool::Enrolment, query)
+        };
+        // The pool is busiest when every agent links again, and then many nodes hang on this answer.
+        let mut found = find().await;
+        for _ in 1..LOOKUP_ATTEMPTS {
+            if found.is_err() {
+                found = find().await;
+            }
+        }
+        let found = found?;
+        let request = |cluster, nodes| {
+            Change::make(&self.0, Author::Enrolment, Call::Change, move |change| {
+                make_due(change, cluster, nodes).boxed()
+            })
+        };
+        // One cluster that is locked or gone must not hold up the others.
+        let mut postponed = Vec::new();
         for (cluster, nodes) in &found {
-            let request = || {
-                Change::make(&self.0, Author::Enrolment, Call::Change, |change| {
-                    make_due(change, cluster, nodes).boxed()
-                })
-            };
-            // One cluster that is locked or gone must not cost the others their retries.
-            outcome = outcome.and(self.0.patiently(request).await);
+            if request(cluster, nodes.as_slice()).await.is_err() {
+                postponed.push((cluster, nodes));
+            }
+        }
+        let mut outcome = Ok(());
+        for (cluster, nodes) in postponed {
+            outcome = outcome.and(self.0.patiently(|| request(cluster, nodes)).await);
         }
         outcome
     }

@@ -26,11 +26,17 @@ const MAX_LINKS: u64 = 16_384;
 /// After a restart every agent links at once, while inspections keep the replica busy. Stored one at
 /// a time, thousands of links would take minutes.
 const OFFERS_AT_ONCE: usize = 128;
+/// An agent waits twice this for its answer. One that gave up may have linked to another replica,
+/// and storing its old offer would cut that link.
+const STALE_OFFER: Duration = Duration::from_secs(5);
 /// By then every replica knows of a new link.
 const SETTLED: Duration = REFRESH.saturating_add(Duration::from_millis(500));
 
 /// An agent that has no link after this is inspected, so that its loss shows before its next poll.
 const COMING_BACK: Duration = Duration::from_secs(10);
+
+const NOT_ENROLLED: &str =
+    "this key is not that of an enrolled node which dials out, or the node is being changed";
 
 #[derive(Default)]
 pub struct Held(Mutex<HashMap<EnrolmentId, (Instant, Link)>>);
@@ -78,7 +84,7 @@ impl Links {
         LinkHost {
             take: Arc::new(move |offer| {
                 let offers = offers.clone();
-                async move { drop(offers.send(offer).await) }.boxed()
+                async move { drop(offers.send((Instant::now(), offer)).await) }.boxed()
             }),
             lend: Arc::new(move |Wanted { destination, through }| {
                 let link = through.and_then(|enrolment| lending.held.link(enrolment));
@@ -88,14 +94,21 @@ impl Links {
         }
     }
 
-    async fn keep_taking(self: Arc<Self>, mut waiting: mpsc::Receiver<Offer>) {
-        let mut offers = Vec::new();
-        while waiting.recv_many(&mut offers, OFFERS_AT_ONCE).await > 0 {
-            for surplus in offers.split_off(offers.len().min(self.held.room())) {
-                refuse(surplus, "this replica holds as many links as it can");
+    async fn keep_taking(self: Arc<Self>, mut waiting: mpsc::Receiver<(Instant, Offer)>) {
+        let mut arrived = Vec::new();
+        while waiting.recv_many(&mut arrived, OFFERS_AT_ONCE).await > 0 {
+            let (mut offers, room) = (Vec::new(), self.held.room());
+            for (offered_at, offer) in arrived.drain(..) {
+                if offered_at.elapsed() > STALE_OFFER {
+                    refuse(offer, "the controller's database is slow");
+                } else if offers.len() == room {
+                    refuse(offer, "this replica holds as many links as it can");
+                } else {
+                    offers.push(offer);
+                }
             }
             if !offers.is_empty() {
-                self.take(std::mem::take(&mut offers)).await;
+                self.take(offers).await;
             }
         }
     }
@@ -117,7 +130,7 @@ impl Links {
         let mut taken = Vec::new();
         for (offer, opened) in offers.into_iter().zip(stored) {
             let Some(opened) = opened else {
-                refuse(offer, "this key is not that of an enrolled node which dials out");
+                refuse(offer, NOT_ENROLLED);
                 continue;
             };
             taken.push(opened.clone());
