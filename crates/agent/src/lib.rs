@@ -4,6 +4,7 @@ mod flags;
 pub mod host;
 pub mod inspect;
 mod link;
+mod program;
 mod steps;
 
-pub use self::flags::Flags;
+pub use self::{flags::Flags, program::main};

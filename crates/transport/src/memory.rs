@@ -15,9 +15,17 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// A pause is this many times as long as the last trim, which bounds its share of a core.
 const PAUSE_PER_WORK: u32 = 500;
 
-#[allow(unsafe_code, reason = "std has no such call; it takes no pointer and is thread-safe")]
+const M_ARENA_MAX: c_int = -8;
+
+#[allow(unsafe_code, reason = "std has no such calls; they take no pointer and are thread-safe")]
 unsafe extern "C" {
     safe fn malloc_trim(spare_bytes: usize) -> c_int;
+    safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+}
+
+/// Otherwise each thread that reads a file keeps a heap of its own. Call it before any starts.
+pub(crate) fn share_one_heap() {
+    mallopt(M_ARENA_MAX, 1);
 }
 
 pub async fn keep_trimming() {

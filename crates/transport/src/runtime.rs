@@ -22,7 +22,11 @@ pub fn block_on<T>(
     // kube and reqwest take the process's default.
     let _ = tls::provider().install_default();
     let mut builder = match threads {
-        Threads::One => Builder::new_current_thread(),
+        Threads::One => {
+            #[cfg(target_env = "gnu")]
+            crate::memory::share_one_heap();
+            Builder::new_current_thread()
+        }
         Threads::OnePerCore => Builder::new_multi_thread(),
     };
     let runtime = builder.enable_all().build()?;
