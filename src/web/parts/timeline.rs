@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
-use notafter_model::health::tally::{Urgency, WEEKS};
+use notafter_model::health::tally::{Urgency, WEEKS, Week};
 
 use super::marks::count;
 
@@ -19,12 +19,10 @@ const TICKS: [(f64, &str, &str); 5] = [
     (53.0, "1 year+", "end"),
 ];
 
-type Week = BTreeMap<Urgency, u64>;
-
 /// Widths are percentages, so it fits any screen while its text keeps its size.
 pub fn chart(weeks: &BTreeMap<i32, Week>, warning_days: u32) -> Markup {
-    let tallest =
-        weeks.values().map(|week| week.values().copied().map(weight).sum()).fold(0.0, f64::max);
+    let weight_of = |week: &Week| week.counts().map(|(_, nodes)| weight(nodes)).sum();
+    let tallest = weeks.values().map(weight_of).fold(0.0, f64::max);
     let window = (f64::from(warning_days) / 7.0).min(WEEKS.into());
     html! {
         svg.timeline role="img" width="100%" height=(HEIGHT + AXIS_HEIGHT) aria-label="Nodes by the week of their next expiry" {
@@ -50,10 +48,10 @@ fn weight(nodes: u64) -> f64 {
 
 fn bar(number: i32, week: &Week, tallest: f64) -> Markup {
     let mut top = HEIGHT;
-    let parts = week.iter().map(|(urgency, nodes)| {
-        let height = HEIGHT * weight(*nodes) / tallest;
+    let parts = week.counts().map(|(urgency, nodes)| {
+        let height = HEIGHT * weight(nodes) / tallest;
         top -= height;
-        (*urgency, *nodes, top, height)
+        (urgency, nodes, top, height)
     });
     let when = match number {
         -1 => "expired".into(),

@@ -42,7 +42,7 @@ pub struct Tally {
     /// Of any certificate on a joined node, in Unix seconds.
     pub first_expiry: Option<i64>,
     /// By the week of each node's next date, counted from when the tally was made. Week -1 is the past.
-    pub weeks: BTreeMap<i32, BTreeMap<Urgency, u64>>,
+    pub weeks: BTreeMap<i32, Week>,
     pub next_to_expire: Examples,
     pub digest: Digest,
 }
@@ -94,6 +94,27 @@ impl Urgency {
     }
 }
 
+/// One week's nodes, in the order of [`Urgency`]. It is no map, since the first page reads a year
+/// of them for every cluster.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Week([u64; Urgency::ALL.len()]);
+
+impl Week {
+    fn add(&mut self, urgency: Urgency, nodes: u64) {
+        self.0[urgency as usize] += nodes;
+    }
+
+    fn doubt(&mut self) {
+        let calm = std::mem::take(&mut self.0[Urgency::Calm as usize]);
+        self.add(Urgency::Unseen, calm);
+    }
+
+    /// The worst first, and only those that have nodes.
+    pub fn counts(&self) -> impl Iterator<Item = (Urgency, u64)> {
+        Urgency::ALL.iter().copied().zip(self.0).filter(|(_, nodes)| *nodes > 0)
+    }
+}
+
 /// The nodes whose dates are a problem, and then those with the earliest dates.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Examples(Vec<(Urgency, i64, NodeId)>);
@@ -136,8 +157,9 @@ impl Tally {
         add_counts(&mut self.by_state, &other.by_state);
         self.unseen += other.unseen;
         self.first_expiry = self.first_expiry.into_iter().chain(other.first_expiry).min();
-        for (number, counts) in &other.weeks {
-            add_counts(self.weeks.entry(*number).or_default(), counts);
+        for (number, week) in &other.weeks {
+            let total = self.weeks.entry(*number).or_default();
+            week.counts().for_each(|(urgency, nodes)| total.add(urgency, nodes));
         }
         for &(urgency, date, node) in other.next_to_expire.0.iter().take(EXAMPLES_PER_CLUSTER) {
             self.next_to_expire.offer(urgency, date, node);
@@ -158,11 +180,7 @@ impl Tally {
         let doubted = joined_nodes.saturating_sub(self.joined_nodes());
         *self.by_health.entry(Health::Unknown).or_default() += doubted;
         self.unseen += doubted;
-        for counts in self.weeks.values_mut() {
-            if let Some(calm) = counts.remove(&Urgency::Calm) {
-                *counts.entry(Urgency::Unseen).or_default() += calm;
-            }
-        }
+        self.weeks.values_mut().for_each(Week::doubt);
     }
 
     pub fn count(&self, health: Health) -> u64 {

@@ -52,7 +52,7 @@ impl<'a> Census<'a> {
         tally.next_to_expire.offer(urgency, date, node.id);
         let week = date.saturating_sub(self.now.seconds()).div_euclid(WEEK_SECONDS);
         let week = week.clamp(-1, (WEEKS - 1).into()) as i32;
-        *tally.weeks.entry(week).or_default().entry(urgency).or_default() += 1;
+        tally.weeks.entry(week).or_default().add(urgency, 1);
     }
 
     pub fn finish(mut self) -> Tally {

@@ -44,8 +44,15 @@ fn a_date_inside_its_window_comes_before_earlier_ones_that_are_not() {
     let tally = tally_of(workers.chain([expiring(13, Credential::APISERVER, 20)]));
     assert_eq!(tally.next_to_expire.nodes().next(), Some(13));
     assert_eq!(tally.first_expiry, Some((NOW + DAY * 10).seconds()));
-    assert_eq!(tally.weeks[&1], [(Urgency::Calm, 12)].into());
-    assert_eq!(tally.weeks[&2], [(Urgency::Warning, 1)].into());
+    let week = |tally: &Tally, number| tally.weeks[&number].counts().collect::<Vec<_>>();
+    assert_eq!(week(&tally, 1), [(Urgency::Calm, 12)]);
+    assert_eq!(week(&tally, 2), [(Urgency::Warning, 1)]);
+
+    let mut doubled = tally.clone();
+    doubled.merge(&tally);
+    doubled.doubt(26, 26);
+    assert_eq!(week(&doubled, 1), [(Urgency::Unseen, 24)]);
+    assert_eq!(week(&doubled, 2), [(Urgency::Warning, 2)]);
 }
 
 #[test]
