@@ -18,6 +18,7 @@ use rustls::{
         Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
+    crypto::{CryptoProvider, aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256},
 };
 use rustls_pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio::{
@@ -48,7 +49,9 @@ impl Neighbours {
     pub fn of(cluster: &ClusterName) -> anyhow::Result<Self> {
         let role = IdentityRole::Agent(cluster.clone());
         let name = ServerName::try_from(role.to_string())?;
-        let provider = Arc::new(tls::provider());
+        // The look carries no data, so the cheapest handshake will do.
+        let cipher_suites = vec![TLS13_AES_128_GCM_SHA256];
+        let provider = Arc::new(CryptoProvider { cipher_suites, ..tls::provider() });
         let schemes = provider.signature_verification_algorithms.supported_schemes();
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?
