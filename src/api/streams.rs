@@ -25,7 +25,7 @@ use crate::store::{ClusterView, enrolment::Token, fleet::Requested, queries::Fin
 
 /// This many control-plane nodes, with every credential, stay well inside a message of 4 MiB.
 pub(super) const PAGE: usize = 200;
-const FIRST_POLL: Duration = Duration::from_millis(20);
+const FIRST_POLL: Duration = Duration::from_millis(5);
 /// Far longer than an attempt's deadline, or a take-over.
 const RESULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// A caller that stops reading `status` must not keep its turn from the others.
