@@ -20,6 +20,7 @@ use notafter_proto::{
     self as pb,
     node_agent_server::{NodeAgent, NodeAgentServer},
 };
+use notafter_transport::tunnel::neighbour::caller_hello;
 use parking_lot::Mutex;
 use rustls::{
     RootCertStore, ServerConfig,
@@ -28,7 +29,7 @@ use rustls::{
 };
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::{net::TcpListener, runtime::Runtime};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::StartHandshake;
 use tonic::{Request, Response, Status};
 
 use super::{controller::Bed, crypto, read};
@@ -91,12 +92,11 @@ impl Simulator {
 
         let (runtime, started) = (Runtime::new().unwrap(), jiff::Timestamp::now().as_second());
         let agents = Arc::new(Agents { calls: 0.into(), first_call: None.into(), started });
-        let (acceptor, service) =
-            (TlsAcceptor::from(Arc::new(config)), NodeAgentServer::from_arc(agents.clone()));
+        let (config, service) = (Arc::new(config), NodeAgentServer::from_arc(agents.clone()));
         let listen = |_| {
             let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
             let address = listener.local_addr().unwrap().to_string();
-            runtime.spawn(serve(listener, acceptor.clone(), service.clone()));
+            runtime.spawn(serve(listener, config.clone(), service.clone()));
             address
         };
         Self { addresses: (0..LISTENERS).map(listen).collect(), agents, _runtime: runtime }
@@ -116,13 +116,16 @@ impl Simulator {
     }
 }
 
-async fn serve(listener: TcpListener, acceptor: TlsAcceptor, service: NodeAgentServer<Agents>) {
+async fn serve(listener: TcpListener, config: Arc<ServerConfig>, service: NodeAgentServer<Agents>) {
     loop {
-        let Ok((stream, _)) = listener.accept().await else { continue };
-        let (acceptor, service) = (acceptor.clone(), TowerToHyperService::new(service.clone()));
+        let Ok((mut stream, _)) = listener.accept().await else { continue };
+        let (config, service) = (config.clone(), TowerToHyperService::new(service.clone()));
         tokio::spawn(async move {
             stream.set_nodelay(true).ok()?;
-            let stream = TokioIo::new(acceptor.accept(stream).await.ok()?);
+            // Each listener stands for nodes of every cluster.
+            let hello = caller_hello(&mut stream, |_| true).await.ok()?;
+            let handshake = StartHandshake::from_parts(hello, stream).into_stream(config);
+            let stream = TokioIo::new(handshake.await.ok()?);
             hyper::server::conn::http2::Builder::new(TokioExecutor::new())
                 .serve_connection(stream, service)
                 .await

@@ -101,6 +101,12 @@ impl Identity {
         &self.roles
     }
 
+    /// Whether this is the DNS name of the agents of a cluster that it answers for.
+    pub(crate) fn is_agent_named(&self, name: &str) -> bool {
+        let role = IdentityRole::from_dns_name(name);
+        role.is_some_and(|role| matches!(role, IdentityRole::Agent(_)) && self.is(&role))
+    }
+
     /// The one that it is an agent of.
     pub fn cluster(&self) -> Option<&ClusterName> {
         self.roles.iter().find_map(|role| match role {

@@ -20,14 +20,14 @@ use tokio::{
     task::JoinHandle,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tokio_rustls::{Accept, TlsAcceptor, server::TlsStream};
+use tokio_rustls::{Accept, StartHandshake, server::TlsStream};
 use tower::ServiceExt;
 
 pub use self::fleet_port::{LinkHost, Stranger};
 use crate::{
     identity::Identity,
     tls::{self, TlsDir},
-    tunnel::{BoxStream, Stream},
+    tunnel::{BoxStream, Stream, neighbour::caller_hello},
 };
 
 /// For the handshake and the first request.
@@ -171,9 +171,21 @@ async fn greet(stream: TcpStream, tls: Option<Arc<TlsDir>>, routes: Router) {
 }
 
 /// Serves one connection over TLS. It has no `peer` if it came through a link.
-pub async fn answer(stream: BoxStream, peer: Option<SocketAddr>, tls: Arc<TlsDir>, routes: Router) {
-    let acceptor = TlsAcceptor::from(tls.refreshed().await.server.clone());
-    if let Some(stream) = finish_handshake(acceptor.accept(stream), peer).await {
+pub async fn answer(
+    mut stream: BoxStream,
+    peer: Option<SocketAddr>,
+    tls: Arc<TlsDir>,
+    routes: Router,
+) {
+    let material = tls.refreshed().await;
+    let is_ours = |name: &str| material.identity.is_agent_named(name);
+    let hello = match timeout(GREETING_TIMEOUT, caller_hello(&mut stream, is_ours)).await {
+        Ok(Ok(hello)) => hello,
+        Ok(Err(error)) => return hang_up(stream, peer, error).await,
+        Err(_) => return,
+    };
+    let handshake = StartHandshake::from_parts(hello, stream).into_stream(material.server.clone());
+    if let Some(stream) = finish_handshake(handshake, peer).await {
         let identity = Identity::of_peer(stream.get_ref().1);
         converse(Box::new(stream), identity.map(Arc::new), routes).await;
     }
@@ -183,16 +195,21 @@ async fn finish_handshake<S: Stream>(
     handshake: Accept<S>,
     peer: Option<SocketAddr>,
 ) -> Option<TlsStream<S>> {
-    match timeout(GREETING_TIMEOUT, handshake.into_fallible()).await {
-        Ok(Ok(stream)) => Some(stream),
-        Ok(Err((error, mut stream))) if tls::error_in(&error).is_some() => {
-            tracing::warn!(?peer, %error, "a TLS handshake failed");
-            // Closing with data unread sends a reset, which can overtake the alert that says why.
-            let _ = timeout(REFUSAL_TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink()))
-                .await;
+    match timeout(GREETING_TIMEOUT, handshake.into_fallible()).await.ok()? {
+        Ok(stream) => Some(stream),
+        Err((error, stream)) => {
+            hang_up(stream, peer, error).await;
             None
         }
-        _ => None,
+    }
+}
+
+async fn hang_up(mut stream: impl Stream, peer: Option<SocketAddr>, error: std::io::Error) {
+    if tls::error_in(&error).is_some() {
+        tracing::warn!(?peer, %error, "a TLS handshake failed");
+        // Closing with data unread sends a reset, which can overtake the alert that says why.
+        let _ =
+            timeout(REFUSAL_TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
     }
 }
 

@@ -5,6 +5,7 @@
 
 pub mod forward;
 pub mod greeting;
+pub mod neighbour;
 pub mod relay;
 
 #[cfg(test)]

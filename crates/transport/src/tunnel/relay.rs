@@ -1,7 +1,11 @@
 //! Keeps a relay from being a way into its network, whatever the controller asks.
 //!
 //! The controller names an address, so the relay first looks at what answers there. Only if that
-//! shows the certificate of one of the cluster's agents does it get a byte of the controller's.
+//! says that it is one of the cluster's agents, or shows the certificate of one, does it get a byte
+//! of the controller's.
+
+#[cfg(test)]
+mod tests;
 
 use std::{
     io,
@@ -18,7 +22,6 @@ use rustls::{
         Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{CryptoProvider, aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256},
 };
 use rustls_pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio::{
@@ -27,7 +30,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{BoxStream, Unopened};
+use super::{BoxStream, Unopened, neighbour::NEIGHBOUR};
 use crate::{
     identity::{Identity, IdentityRole},
     tls,
@@ -49,9 +52,7 @@ impl Neighbours {
     pub fn of(cluster: &ClusterName) -> anyhow::Result<Self> {
         let role = IdentityRole::Agent(cluster.clone());
         let name = ServerName::try_from(role.to_string())?;
-        // The look carries no data, so the cheapest handshake will do.
-        let cipher_suites = vec![TLS13_AES_128_GCM_SHA256];
-        let provider = Arc::new(CryptoProvider { cipher_suites, ..tls::provider() });
+        let provider = Arc::new(tls::provider());
         let schemes = provider.signature_verification_algorithms.supported_schemes();
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?
@@ -59,6 +60,7 @@ impl Neighbours {
             .with_custom_certificate_verifier(Arc::new(NameReader { role, schemes }))
             .with_no_client_auth();
         config.resumption = Resumption::disabled();
+        config.alpn_protocols = vec![NEIGHBOUR.to_vec(), b"h2".to_vec()];
         Ok(Self { config: Arc::new(config), name })
     }
 
@@ -73,35 +75,48 @@ impl Neighbours {
         let candidates = lookup_host(address.as_str()).await?;
         let candidates: Vec<SocketAddr> =
             candidates.filter(|candidate| could_be_a_node(candidate.ip())).collect();
-        let looked_at = TcpStream::connect(&candidates[..]).await?;
-        // Not the name again, which could by then stand for something else.
-        let found = looked_at.peer_addr()?;
-        self.expect_agent(looked_at).await?;
-        let stream = TcpStream::connect(found).await?;
+        let mut stream = TcpStream::connect(&candidates[..]).await?;
+        let session = ClientConnection::new(self.config.clone(), self.name.clone());
+        let mut session = session.map_err(io::Error::other)?;
+        send_pending(&mut session, &mut stream).await?;
+        let mut answer = [0; NEIGHBOUR.len()];
+        stream.read_exact(&mut answer).await?;
+
+        if answer != NEIGHBOUR {
+            // Not the name again, which could by then stand for something else.
+            let found = stream.peer_addr()?;
+            session.read_tls(&mut &answer[..])?;
+            expect_certificate(session, stream).await?;
+            stream = TcpStream::connect(found).await?;
+        }
         stream.set_nodelay(true)?;
         Ok(stream)
     }
+}
 
-    /// Hangs up with no alert, which the agent would log as a failed handshake.
-    async fn expect_agent(&self, mut stream: TcpStream) -> io::Result<()> {
-        let session = ClientConnection::new(self.config.clone(), self.name.clone());
-        let mut session = session.map_err(io::Error::other)?;
-        let mut buffer = vec![0; 2048];
-        loop {
-            let mut outgoing = Vec::new();
-            session.write_tls(&mut outgoing)?;
-            stream.write_all(&outgoing).await?;
-            let length = stream.read(&mut buffer).await?;
-            if session.read_tls(&mut &buffer[..length])? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-            match session.process_new_packets() {
-                Ok(_) => {}
-                Err(error) if error == RIGHT_NAME => return Ok(()),
-                Err(error) => return Err(io::Error::other(error)),
-            }
+/// For an agent of 0.1.0. Hangs up with no alert, which it would log as a failed handshake.
+async fn expect_certificate(
+    mut session: ClientConnection,
+    mut stream: TcpStream,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 2048];
+    loop {
+        match session.process_new_packets() {
+            Ok(_) => send_pending(&mut session, &mut stream).await?,
+            Err(error) if error == RIGHT_NAME => return Ok(()),
+            Err(error) => return Err(io::Error::other(error)),
+        }
+        let length = stream.read(&mut buffer).await?;
+        if session.read_tls(&mut &buffer[..length])? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
+}
+
+async fn send_pending(session: &mut ClientConnection, stream: &mut TcpStream) -> io::Result<()> {
+    let mut outgoing = Vec::new();
+    session.write_tls(&mut outgoing)?;
+    stream.write_all(&outgoing).await
 }
 
 /// Link-local addresses are where clouds keep their metadata services.
@@ -156,18 +171,5 @@ impl ServerCertVerifier for NameReader {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.schemes.clone()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn addresses_that_no_node_has_are_not_even_looked_at() {
-        let could_be = |ip: &str| could_be_a_node(ip.parse().unwrap());
-        assert!(["10.0.0.7", "127.0.0.1", "203.0.113.9", "fd12::7"].into_iter().all(could_be));
-        let others = ["169.254.7.7", "::ffff:169.254.7.7", "fe80::1", "0.0.0.0", "::", "224.0.0.1"];
-        assert!(!others.into_iter().any(could_be));
     }
 }
