@@ -18,7 +18,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     sync::Semaphore,
     task::JoinHandle,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 use tokio_rustls::{Accept, StartHandshake, server::TlsStream};
 use tower::ServiceExt;
@@ -179,13 +179,14 @@ pub async fn answer(
 ) {
     let material = tls.refreshed().await;
     let is_ours = |name: &str| material.identity.is_agent_named(name);
-    let hello = match timeout(GREETING_TIMEOUT, caller_hello(&mut stream, is_ours)).await {
+    let deadline = Instant::now() + GREETING_TIMEOUT;
+    let hello = match timeout_at(deadline, caller_hello(&mut stream, is_ours)).await {
         Ok(Ok(hello)) => hello,
         Ok(Err(error)) => return hang_up(stream, peer, error).await,
         Err(_) => return,
     };
     let handshake = StartHandshake::from_parts(hello, stream).into_stream(material.server.clone());
-    if let Some(stream) = finish_handshake(handshake, peer).await {
+    if let Some(stream) = finish_handshake(handshake, peer, deadline).await {
         let identity = Identity::of_peer(stream.get_ref().1);
         converse(Box::new(stream), identity.map(Arc::new), routes).await;
     }
@@ -194,8 +195,9 @@ pub async fn answer(
 async fn finish_handshake<S: Stream>(
     handshake: Accept<S>,
     peer: Option<SocketAddr>,
+    deadline: Instant,
 ) -> Option<TlsStream<S>> {
-    match timeout(GREETING_TIMEOUT, handshake.into_fallible()).await.ok()? {
+    match timeout_at(deadline, handshake.into_fallible()).await.ok()? {
         Ok(stream) => Some(stream),
         Err((error, stream)) => {
             hang_up(stream, peer, error).await;

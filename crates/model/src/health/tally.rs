@@ -62,7 +62,7 @@ closed_set! {
 }
 
 closed_set! {
-    /// What a verdict makes of one date, the worst first.
+    /// What a verdict makes of one date, the worst first. A stored [`Week`] depends on this order.
     #[strum(serialize_all = "snake_case")]
     pub enum Urgency {
         Critical,

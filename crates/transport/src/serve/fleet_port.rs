@@ -159,7 +159,8 @@ impl FleetPort {
         let handshake = async {
             let mut config = ServerConfig::clone(&self.tls.refreshed().await.server);
             config.alpn_protocols = vec![FORWARD_ALPN.to_vec()];
-            finish_handshake(start.into_stream(Arc::new(config)), Some(peer)).await
+            let deadline = Instant::now() + GREETING_TIMEOUT;
+            finish_handshake(start.into_stream(Arc::new(config)), Some(peer), deadline).await
         };
         let stream = as_claimant.during(handshake).await??;
         let caller = Identity::of_peer(stream.get_ref().1);
@@ -182,7 +183,8 @@ impl FleetPort {
     ) -> Option<()> {
         let handshake = async {
             let config = self.tls.refreshed().await.server.clone();
-            finish_handshake(start.into_stream(config), Some(peer)).await
+            let deadline = Instant::now() + GREETING_TIMEOUT;
+            finish_handshake(start.into_stream(config), Some(peer), deadline).await
         };
         let stream = Box::new(as_claimant.during(handshake).await??);
         let peer = Arc::new(Identity::of_peer(stream.get_ref().1)?);

@@ -1,7 +1,7 @@
 //! How an agent tells a relay that it is one of the cluster's, with no handshake.
 //!
 //! The relay sends a TLS hello that names its cluster and offers [`NEIGHBOUR`]. An agent of that
-//! cluster answers with those bytes alone, and the connection then starts afresh for the controller.
+//! cluster answers [`IS_AGENT`], and the connection then starts afresh for the controller.
 //! Any other server, an agent of 0.1.0 included, takes it for an ordinary hello.
 
 use std::io;
@@ -13,6 +13,8 @@ use tokio_rustls::LazyConfigAcceptor;
 use super::Stream;
 
 pub(super) const NEIGHBOUR: &[u8] = b"notafter-neighbour/1";
+/// It is no part of the hello, so a server can't give it by repeating what it was sent.
+pub(super) const IS_AGENT: &[u8] = b"an agent of that cluster\n";
 
 /// Gives the hello of the caller that is to be served. `is_ours` judges the name that a relay asks for.
 pub async fn caller_hello(
@@ -25,7 +27,7 @@ pub async fn caller_hello(
     if !(is_from_relay && hello.server_name().is_some_and(is_ours)) {
         return Ok(first);
     }
-    stream.write_all(NEIGHBOUR).await?;
+    stream.write_all(IS_AGENT).await?;
     next_hello(stream).await
 }
 

@@ -30,7 +30,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::{BoxStream, Unopened, neighbour::NEIGHBOUR};
+use super::{
+    BoxStream, Unopened,
+    neighbour::{IS_AGENT, NEIGHBOUR},
+};
 use crate::{
     identity::{Identity, IdentityRole},
     tls,
@@ -79,13 +82,16 @@ impl Neighbours {
         let session = ClientConnection::new(self.config.clone(), self.name.clone());
         let mut session = session.map_err(io::Error::other)?;
         send_pending(&mut session, &mut stream).await?;
-        let mut answer = [0; NEIGHBOUR.len()];
-        stream.read_exact(&mut answer).await?;
+        let mut answer = [0; IS_AGENT.len()];
+        let length = stream.read(&mut answer).await?;
+        if IS_AGENT.starts_with(&answer[..length]) {
+            stream.read_exact(&mut answer[length..]).await?;
+        }
 
-        if answer != NEIGHBOUR {
+        if answer != IS_AGENT {
             // Not the name again, which could by then stand for something else.
             let found = stream.peer_addr()?;
-            session.read_tls(&mut &answer[..])?;
+            session.read_tls(&mut &answer[..length])?;
             expect_certificate(session, stream).await?;
             stream = TcpStream::connect(found).await?;
         }

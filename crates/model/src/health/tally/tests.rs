@@ -53,6 +53,7 @@ fn a_date_inside_its_window_comes_before_earlier_ones_that_are_not() {
     doubled.doubt(26, 26);
     assert_eq!(week(&doubled, 1), [(Urgency::Unseen, 24)]);
     assert_eq!(week(&doubled, 2), [(Urgency::Warning, 2)]);
+    assert_eq!(serde_json::to_string(&doubled.weeks).unwrap(), r#"{"1":[0,0,24,0],"2":[0,2,0,0]}"#);
 }
 
 #[test]
