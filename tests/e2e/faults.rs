@@ -93,6 +93,8 @@ fn no_fault_loses_an_acknowledged_change_or_brings_back_a_removed_node() {
             1 => controllers[victim].process.signal(Signal::CONT),
             _ => proxies[victim].swallow(false),
         }
+        // One that was cut off refuses edits until its next heartbeat, which can outlast whole rounds.
+        wait_eq(|| controllers[victim].cli("cluster set a --csr off").code, 0);
     }
 
     wait_eq(
