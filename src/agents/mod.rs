@@ -69,14 +69,16 @@ impl Agents {
             let channel = self.dialler.connect(cluster, address, standing, &role).await?;
             *peer = Some(channel.peer.clone());
             let client = Client::new(channel.clone()).max_decoding_message_size(MAX_REPLY_BYTES);
-            tokio::select! {
+            let answer = tokio::select! {
                 biased;
                 revoked = self.dialler.key_revoked(&channel.peer) => Err(revoked),
                 reply = call(client) => match reply {
                     Ok(reply) => Ok(reply.into_inner()),
                     Err(status) => Err(CallError::Other(channel.explain(&status))),
                 },
-            }
+            };
+            channel.hang_up();
+            answer
         };
         let late = || {
             let detail = format!("{address} gave no answer in {DEADLINE:?}");

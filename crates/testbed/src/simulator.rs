@@ -20,7 +20,7 @@ use notafter_proto::{
     self as pb,
     node_agent_server::{NodeAgent, NodeAgentServer},
 };
-use notafter_transport::tunnel::neighbour::caller_hello;
+use notafter_transport::{tls, tunnel::neighbour::caller_hello};
 use parking_lot::Mutex;
 use rustls::{
     RootCertStore, ServerConfig,
@@ -32,7 +32,7 @@ use tokio::{net::TcpListener, runtime::Runtime};
 use tokio_rustls::StartHandshake;
 use tonic::{Request, Response, Status};
 
-use super::{controller::Bed, crypto, read};
+use super::{controller::Bed, read};
 
 /// Several, so that closed connections don't use up the ports to one address.
 const LISTENERS: usize = 16;
@@ -62,7 +62,9 @@ impl Simulator {
         let ca_key = rcgen::KeyPair::from_pem(&read(bed.at("pki/ca.key"))).unwrap();
         let ca_algorithm = ca_key.algorithm();
         let issuer = rcgen::Issuer::from_ca_cert_pem(&read(bed.at("pki/ca.crt")), ca_key).unwrap();
-        let (provider, mut identities) = (Arc::new(crypto()), ResolvesServerCertUsingSni::new());
+        // The agent's own, so that a handshake costs what it would with one.
+        let provider = Arc::new(tls::provider());
+        let mut identities = ResolvesServerCertUsingSni::new();
         for cluster in clusters {
             let (name, key) = (
                 format!("{cluster}.agent.notafter.internal"),

@@ -2,6 +2,10 @@
 //!
 //! tonic's own channel would hide the peer's certificate, whose names and date we need.
 
+mod packing;
+#[cfg(test)]
+mod tests;
+
 use std::{
     error::Error,
     io,
@@ -13,7 +17,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use hyper::{body::Incoming, client::conn::http2};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use notafter_model::{
     credentials::{Failure, FailureKind},
     fleet::names::Address,
@@ -21,14 +25,16 @@ use notafter_model::{
 };
 use rustls::{CertificateError, ClientConfig, pki_types::ServerName};
 use tokio::{
-    io::{AsyncRead, ReadBuf},
+    io::{AsyncRead, AsyncWriteExt, ReadBuf},
     net::TcpStream,
 };
-use tokio_rustls::TlsConnector;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{Code, Status, body::Body};
 
+use self::packing::Packing;
 use crate::{
+    executor::UntilEnded,
     identity::{Identity, IdentityRole},
     telemetry,
     tls::{self, TlsDir},
@@ -45,6 +51,7 @@ pub struct Channel {
     authority: http::uri::Authority,
     pub peer: Arc<Identity>,
     refusal: Arc<OnceLock<String>>,
+    ended: CancellationToken,
     _driver: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -98,6 +105,26 @@ pub async fn dial(address: &Address) -> Result<BoxStream, CallError> {
     Ok(Box::new(stream))
 }
 
+async fn secure(
+    stream: BoxStream,
+    config: Arc<ClientConfig>,
+    name: ServerName<'static>,
+) -> io::Result<TlsStream<Packing>> {
+    let handshake = TlsConnector::from(config).connect(name, Packing::new(stream));
+    match handshake.into_fallible().await {
+        Ok(mut secured) => {
+            secured.get_mut().0.end_handshake();
+            Ok(secured)
+        }
+        Err((error, mut stream)) => {
+            // The alert that tells the peer why is still held.
+            stream.end_handshake();
+            let _ = stream.flush().await;
+            Err(error)
+        }
+    }
+}
+
 impl Channel {
     /// The peer must have `role`. The caller sets the deadline.
     pub async fn connect(
@@ -126,8 +153,7 @@ impl Channel {
         let name = ServerName::try_from(role.to_string()).map_err(|_| wrong_role())?;
         let authority = address.as_str().parse().map_err(|error| unreachable(&error))?;
 
-        let connector = TlsConnector::from(config);
-        let secured = connector.connect(name, stream).await;
+        let secured = secure(stream, config, name).await;
         let stream = secured.map_err(|error| CallError::of_handshake(address, &error))?;
         let peer = Identity::of_peer(stream.get_ref().1).filter(|peer| peer.is(role));
         let peer = Arc::new(peer.ok_or_else(wrong_role)?);
@@ -135,13 +161,19 @@ impl Channel {
         let (reader, writer) = tokio::io::split(stream);
         let refusal = Arc::<OnceLock<String>>::default();
         let stream = tokio::io::join(AlertCatcher { reader, alert: refusal.clone() }, writer);
-        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let ended = CancellationToken::new();
+        let mut builder = http2::Builder::new(UntilEnded(ended.clone()));
         builder.timer(TokioTimer::new()).keep_alive_interval(PING).keep_alive_timeout(PING);
         let handshake = builder.handshake(TokioIo::new(stream)).await;
         let (sender, connection) = handshake.map_err(|error| unreachable(&error))?;
         let _driver =
             Arc::new(AbortOnDropHandle::new(tokio::spawn(async { drop(connection.await) })));
-        Ok(Self { sender, authority, peer, refusal, _driver })
+        Ok(Self { sender, authority, peer, refusal, ended, _driver })
+    }
+
+    /// Closes at once, with none of the farewells of HTTP/2 and TLS, which the peer would only return.
+    pub fn hang_up(&self) {
+        self.ended.cancel();
     }
 
     /// What a failed call on this channel means.

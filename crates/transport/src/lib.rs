@@ -3,6 +3,7 @@
 
 pub mod channel;
 pub mod clock;
+mod executor;
 pub mod identity;
 pub mod join;
 #[cfg(target_env = "gnu")]

@@ -15,7 +15,10 @@ use std::{
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::{
+    NamedGroup,
+    crypto::{CryptoProvider, aws_lc_rs},
+};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -157,6 +160,14 @@ pub fn provider() -> CryptoProvider {
     // The default prefers P-384, which makes a handshake several times dearer.
     let kx_groups = vec![X25519, SECP256R1, SECP384R1];
     CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() }
+}
+
+/// For calling our own programs. A rustls server that is offered P-384 at all insists on it,
+/// whatever either side prefers, and spends a round trip to do so.
+pub(crate) fn provider_without_p384() -> CryptoProvider {
+    let mut provider = provider();
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    provider
 }
 
 /// From 0 to 1, for jitter.

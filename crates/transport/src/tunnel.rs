@@ -22,6 +22,8 @@ use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 
+use crate::executor::UntilEnded;
+
 /// Offered alone, it selects a link from an agent on the fleet API's port.
 pub const LINK_ALPN: &[u8] = b"notafter-link/1";
 /// The same for a replica that needs the links which another holds.
@@ -97,16 +99,6 @@ impl Wanted {
 pub struct Link {
     sender: client::conn::http2::SendRequest<Body>,
     ended: CancellationToken,
-}
-
-/// hyper keeps a connection going in tasks of its own for as long as a stream is open.
-#[derive(Clone)]
-struct UntilEnded(CancellationToken);
-
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for UntilEnded {
-    fn execute(&self, task: F) {
-        tokio::spawn(self.0.clone().run_until_cancelled_owned(task));
-    }
 }
 
 impl Link {

@@ -18,7 +18,7 @@ use rustls_pki_types::{CertificateDer, ServerName, UnixTime};
 use crate::{proof::certificate_key_hash, tls};
 
 pub fn client_config(pins: &[KeyHash], protocol: &[u8]) -> anyhow::Result<ClientConfig> {
-    let provider = Arc::new(tls::provider());
+    let provider = Arc::new(tls::provider_without_p384());
     let verifier =
         Pinned { pins: pins.to_vec(), algorithms: provider.signature_verification_algorithms };
     let mut config = ClientConfig::builder_with_provider(provider)

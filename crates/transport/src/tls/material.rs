@@ -16,7 +16,7 @@ use rustls::{
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use x509_parser::prelude::X509Certificate;
 
-use super::provider;
+use super::{provider, provider_without_p384};
 use crate::identity::Identity;
 
 pub struct Material {
@@ -73,7 +73,7 @@ impl Material {
             .context("tls.key does not fit tls.crt")?;
         let certified = Arc::new(certified);
         let resolver = Arc::new(SingleCertAndKey::from(certified.clone()));
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
+        let mut server = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier)
             .with_cert_resolver(resolver.clone());
@@ -81,7 +81,7 @@ impl Material {
         // Without resumption, every connection shows the certificate that its peer holds now.
         server.send_tls13_tickets = 0;
 
-        let mut client = ClientConfig::builder_with_provider(provider)
+        let mut client = ClientConfig::builder_with_provider(provider_without_p384().into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_client_cert_resolver(resolver);
