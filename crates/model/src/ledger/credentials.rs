@@ -39,7 +39,9 @@ pub struct State {
 #[serde(default)]
 struct StoredState {
     written: Vec<Timestamp>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     held: Vec<Change>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     lost: BTreeMap<Credential, Certificate>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     newer_held: Vec<Change>,
