@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use notafter_model::names::Address;
+use notafter_model::names::{Address, ClusterName};
 use notafter_transport::{
     join::JoinError,
     serve,
@@ -13,6 +13,7 @@ use notafter_transport::{
         relay::{CONNECT_TIMEOUT, Neighbours},
     },
 };
+use parking_lot::Mutex;
 use tokio::{
     io::duplex,
     net::TcpStream,
@@ -73,46 +74,57 @@ pub async fn stay_linked(
     }
 }
 
+/// Makes the connections that the controller asks for.
+struct Carrier {
+    reach: Reach,
+    /// A dead mount can hold a thread for ever, and only this many may be lost that way.
+    readers: Arc<Semaphore>,
+    neighbours: Mutex<Option<(ClusterName, Arc<Neighbours>)>>,
+}
+
 impl Reach {
     fn into_connector(self) -> Connector {
-        // A dead mount can hold a thread for ever, and only this many may be lost that way.
-        let shared = Arc::new((self, Arc::new(Semaphore::new(1))));
+        let readers = Arc::new(Semaphore::new(1));
+        let carrier = Arc::new(Carrier { reach: self, readers, neighbours: Mutex::default() });
         Arc::new(move |wanted| {
-            let shared = shared.clone();
-            async move { shared.0.connect(wanted.destination, &shared.1).await }.boxed()
+            let carrier = carrier.clone();
+            async move { carrier.connect(wanted.destination).await }.boxed()
         })
     }
+}
 
-    async fn connect(
-        &self,
-        destination: Destination,
-        readers: &Arc<Semaphore>,
-    ) -> Result<BoxStream, Unopened> {
+impl Carrier {
+    async fn connect(&self, destination: Destination) -> Result<BoxStream, Unopened> {
+        let Reach { tls, routes, relay_root } = &self.reach;
         let refused = |why: &str| Unopened::Refused(why.to_owned());
-        match (destination, &self.relay_root) {
+        match (destination, relay_root) {
             (Destination::Itself, _) => {
                 let (near, far) = duplex(PIPE_BYTES);
-                tokio::spawn(serve::answer(
-                    Box::new(far),
-                    None,
-                    self.tls.clone(),
-                    self.routes.clone(),
-                ));
+                tokio::spawn(serve::answer(Box::new(far), None, tls.clone(), routes.clone()));
                 Ok(Box::new(near))
             }
             (_, None) => Err(refused("this agent was started without --relay")),
             (Destination::Agent(address), Some(_)) => {
-                let identity = &self.tls.refreshed().await.identity;
-                let neighbours = identity.cluster().and_then(|own| Neighbours::of(own).ok());
+                let identity = &tls.refreshed().await.identity;
+                let neighbours = identity.cluster().and_then(|own| self.neighbours_in(own));
                 let neighbours = neighbours.ok_or_else(|| refused("it has no agent's identity"))?;
                 neighbours.connect(&address).await
             }
             (Destination::ApiServer, Some(root)) => {
-                let connected = timeout(CONNECT_TIMEOUT, to_api_server(root, readers)).await;
+                let connected = timeout(CONNECT_TIMEOUT, to_api_server(root, &self.readers)).await;
                 let connected = connected.map_err(|_| refused("the API server gave no answer"))?;
                 connected.map_err(|error| Unopened::Refused(format!("{error:#}")))
             }
         }
+    }
+
+    /// They are kept for as long as the node's identity is of that cluster.
+    fn neighbours_in(&self, cluster: &ClusterName) -> Option<Arc<Neighbours>> {
+        let mut kept = self.neighbours.lock();
+        if kept.as_ref().is_none_or(|(known, _)| known != cluster) {
+            *kept = Some((cluster.clone(), Arc::new(Neighbours::of(cluster).ok()?)));
+        }
+        kept.as_ref().map(|(_, neighbours)| neighbours.clone())
     }
 }
 
