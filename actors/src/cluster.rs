@@ -61,7 +61,7 @@ pub struct State {
     csrs: CsrPoll,
     objects: ObjectPoll,
     witnesses: Witnesses,
-    on_loss: node::OnLoss,
+    family: Arc<node::Family>,
     timer: Option<Task>,
 }
 
@@ -83,7 +83,7 @@ impl State {
                 } else if self.children.contains(child) {
                     self.children.send(child, node::Message::Changed);
                 } else {
-                    let arguments = (shared, lease, id, self.on_loss.clone());
+                    let arguments = (self.family.clone(), id);
                     self.children.start(child, NodeActor, arguments, parent).await?;
                 }
             }
@@ -151,6 +151,7 @@ impl Actor for ClusterActor {
         let on_loss = move |node| {
             let _ = myself.cast(Message::NodeLost(node));
         };
+        let family = node::Family { shared: shared.clone(), lease, on_loss: Box::new(on_loss) };
         Ok(State {
             shared,
             lease,
@@ -158,7 +159,7 @@ impl Actor for ClusterActor {
             csrs,
             objects,
             witnesses: Witnesses::default(),
-            on_loss: Arc::new(on_loss),
+            family: Arc::new(family),
             timer: None,
         })
     }

@@ -28,8 +28,13 @@ const TRUSTED_IN_DOUBT: Duration = MINUTE;
 
 pub struct NodeActor;
 
-/// Tells the cluster that a node which answered last time has not.
-pub type OnLoss = Arc<dyn Fn(NodeId) + Send + Sync>;
+/// What one cluster's nodes have in common. They share it, since a fleet has so many of them.
+pub struct Family {
+    pub shared: Arc<Shared>,
+    pub lease: Lease,
+    /// Tells the cluster that a node which answered last time has not.
+    pub on_loss: Box<dyn Fn(NodeId) + Send + Sync>,
+}
 
 pub enum Message {
     /// The node's entry in the registry has changed.
@@ -47,15 +52,13 @@ pub struct Finished {
 }
 
 pub struct State {
-    shared: Arc<Shared>,
-    lease: Lease,
+    family: Arc<Family>,
     id: NodeId,
     target_revision: Revision,
     started_at: Timestamp,
     /// Ahead of the registry while the write waits.
     last: Option<Attempt>,
     is_doubted: bool,
-    on_loss: OnLoss,
     /// Set while an attempt waits for its turn or is under way.
     inspecting: Option<Urgency>,
     /// The timer or the attempt.
@@ -65,7 +68,8 @@ pub struct State {
 impl State {
     /// The one path for a start, a change, a timer and a finished attempt.
     fn advance(&mut self, myself: &ActorRef<Message>) {
-        let Some(node) = self.shared.registry.node(self.lease, self.id) else { return };
+        let Family { shared, lease, .. } = &*self.family;
+        let Some(node) = shared.registry.node(*lease, self.id) else { return };
         if self.target_revision != node.target_revision {
             // What the old address or role would say is of no use.
             self.target_revision = node.target_revision;
@@ -81,7 +85,6 @@ impl State {
             None => {}
         }
 
-        let shared = &self.shared;
         let now = shared.now();
         let last = self.last.as_ref();
         let mut due = fleet::next_attempt(last, node.revision, &shared.ports.policy, now);
@@ -97,14 +100,13 @@ impl State {
         }
         let urgency = if is_asked { Urgency::Asked } else { self.urgency() };
         self.inspecting = Some(urgency);
-        self.task =
-            Some(Task::reply(myself, inspect(shared.clone(), self.lease, self.id, urgency)));
+        self.task = Some(Task::reply(myself, inspect(shared.clone(), *lease, self.id, urgency)));
     }
 
     /// After the database has lost part of its history, every node is due at once, and what was in
     /// trouble goes first. At other times no cluster may get ahead by its own report.
     fn urgency(&self) -> Urgency {
-        let is_suspect = self.shared.suspects.lock().remove(&self.id);
+        let is_suspect = self.family.shared.suspects.lock().remove(&self.id);
         if is_suspect { Urgency::Troubled } else { Urgency::Routine }
     }
 
@@ -112,11 +114,12 @@ impl State {
         if served < self.target_revision {
             return;
         }
-        let now = self.shared.now();
-        let interval = self.shared.ports.policy.inspection_interval;
+        let Family { shared, lease, on_loss } = &*self.family;
+        let now = shared.now();
+        let interval = shared.ports.policy.inspection_interval;
         let step = self.last.as_ref().map_or(0, |last| last.schedule.step);
         let mut schedule = Schedule::after(&outcome.result, step, interval, now);
-        let node = self.shared.registry.node(self.lease, self.id);
+        let node = shared.registry.node(*lease, self.id);
         if step == 0
             && now < self.started_at + AGENT_START
             && node.is_some_and(|node| node.discovered)
@@ -128,14 +131,14 @@ impl State {
             Err(failure) => (None, Some(failure)),
         };
         if failure.is_some() && self.last.as_ref().is_some_and(|last| last.failure.is_none()) {
-            (self.on_loss)(self.id);
+            on_loss(self.id);
         }
         self.is_doubted = false;
         let attempt = Attempt { at: now, failure, served, schedule };
         self.last = Some(attempt.clone());
         self.inspecting = None;
-        self.shared.outbox.put(Write::Node(NodeWrite {
-            lease: self.lease,
+        shared.outbox.put(Write::Node(NodeWrite {
+            lease: *lease,
             node: self.id,
             attempt,
             observation,
@@ -177,22 +180,20 @@ async fn attempt(shared: &Shared, lease: Lease, id: NodeId) -> Message {
 impl Actor for NodeActor {
     type Msg = Message;
     type State = State;
-    type Arguments = (Arc<Shared>, Lease, NodeId, OnLoss);
+    type Arguments = (Arc<Family>, NodeId);
 
     async fn pre_start(
         &self,
         myself: ActorRef<Message>,
-        (shared, lease, id, on_loss): Self::Arguments,
+        (family, id): Self::Arguments,
     ) -> Result<State, ActorProcessingErr> {
         let mut state = State {
-            started_at: shared.now(),
-            shared,
-            lease,
+            started_at: family.shared.now(),
+            family,
             id,
             target_revision: -1,
             last: None,
             is_doubted: false,
-            on_loss,
             inspecting: None,
             task: None,
         };
