@@ -78,6 +78,8 @@ pub struct Data {
     pub objects: Option<Reading>,
     /// In minutes.
     pub object_reads: Vec<u64>,
+    /// How often the tallies were brought up to date.
+    pub tally_rounds: usize,
     pub database_down: bool,
     pub poisoned_node: Option<NodeId>,
     pub commit_panics: bool,
@@ -121,6 +123,7 @@ impl World {
             listing: Err(ReadError::NoKubeconfig),
             objects: None,
             object_reads: Vec::new(),
+            tally_rounds: 0,
             database_down: false,
             poisoned_node: None,
             commit_panics: false,
@@ -239,6 +242,7 @@ impl Store for World {
     }
 
     async fn untallied(&self, _: Timestamp) -> Result<Vec<Lease>, StoreError> {
+        self.data.lock().tally_rounds += 1;
         Ok(Vec::new())
     }
 

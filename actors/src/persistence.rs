@@ -23,6 +23,8 @@ const PULL_INTERVAL: Duration = Duration::from_secs(2);
 /// Facts that wait share one pull, for this long.
 const FACTS_TURN: Duration = Duration::from_millis(100);
 const TALLY_SPACING: Duration = Duration::from_secs(1);
+/// While a whole fleet waits to be inspected, its results void each tally as soon as it is stored.
+const TALLY_SPACING_IN_A_BACKLOG: Duration = Duration::from_secs(30);
 
 pub struct Persistence;
 
@@ -36,7 +38,7 @@ pub struct State {
     shared: Arc<Shared>,
     next_pull: Instant,
     next_flush: Instant,
-    next_tally: Instant,
+    tallied_at: Option<Instant>,
     failing: bool,
     wake: Option<Task>,
 }
@@ -57,7 +59,7 @@ impl Actor for Persistence {
             shared,
             next_pull: now,
             next_flush: now,
-            next_tally: now,
+            tallied_at: None,
             failing: false,
             wake: None,
         })
@@ -146,15 +148,20 @@ impl State {
         // After a failed commit the registry may be behind; and a burst would void the tallies at once.
         let is_settled =
             !self.shared.cannot_write.load(Relaxed) && self.shared.outbox.len() < BATCH / 10;
-        if is_settled && self.shared.ports.store.takes_writes() && Instant::now() >= self.next_tally
-        {
+        if is_settled && self.shared.ports.store.takes_writes() && self.is_tally_due() {
             // Without a tally, a page reads the rows, so a failure costs only time.
             if let Err(error) = self.tally().await {
                 tracing::debug!(%error, "cannot store the tallies");
             }
-            self.next_tally = Instant::now() + TALLY_SPACING;
+            self.tallied_at = Some(Instant::now());
         }
         Ok(())
+    }
+
+    fn is_tally_due(&self) -> bool {
+        let has_backlog = self.shared.inspections.queue().waiting() > BATCH;
+        let spacing = if has_backlog { TALLY_SPACING_IN_A_BACKLOG } else { TALLY_SPACING };
+        self.tallied_at.is_none_or(|last| last.elapsed() >= spacing)
     }
 
     async fn pull(&mut self) -> Result<(), StoreError> {

@@ -168,6 +168,28 @@ async fn a_result_that_cannot_be_stored_stalls_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_backlog_of_inspections_spaces_the_tallies_out_but_does_not_stop_them() {
+    let world = World::new(3000);
+    for id in 1..=3000 {
+        world.machine(id, |machine| machine.agent = Agent::Silent);
+    }
+    let tree = world.start(POLICY).await;
+    let rounds_in = async |span| {
+        let before = world.data.lock().tally_rounds;
+        sleep(span).await;
+        world.data.lock().tally_rounds - before
+    };
+    sleep(SECOND * 5).await;
+    assert_eq!(rounds_in(MINUTE).await, 2);
+    for id in 1..=3000 {
+        world.machine(id, |machine| machine.agent = Agent::Healthy);
+    }
+    sleep(MINUTE * 5).await;
+    assert_eq!(tree.shared.inspections.queue().waiting(), 0);
+    assert_eq!(rounds_in(MINUTE).await, 30);
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_monitoring_off_nothing_is_polled_and_what_is_stored_goes_stale() {
     let world = World::new(1);
     world.machine(1, |machine| machine.not_after = i64::from(i32::MAX));

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
@@ -15,6 +18,8 @@ static QUEUES: Mutex<Vec<Weak<Inner>>> = Mutex::new(Vec::new());
 pub struct Queue(Arc<Inner>);
 
 struct Inner {
+    /// What `depth` shows, since a gauge can't be read.
+    waiting: AtomicUsize,
     depth: Gauge,
     adds: Counter,
     retries: Counter,
@@ -41,6 +46,7 @@ impl Queue {
     pub fn new(name: &'static str) -> Self {
         let name = [("name", name)];
         let inner = Arc::new(Inner {
+            waiting: AtomicUsize::new(0),
             depth: gauge!("nvke_controller_workqueue_depth", &name),
             adds: counter!("nvke_controller_workqueue_adds_total", &name),
             retries: counter!("nvke_controller_workqueue_retries_total", &name),
@@ -56,7 +62,12 @@ impl Queue {
     pub fn add(&self) -> Waiting {
         self.0.adds.increment(1);
         self.0.depth.increment(1);
+        self.0.waiting.fetch_add(1, Relaxed);
         Waiting { queue: self.clone(), since: Instant::now() }
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.waiting.load(Relaxed)
     }
 
     pub fn retried(&self) {
@@ -77,6 +88,7 @@ impl Waiting {
 impl Drop for Waiting {
     fn drop(&mut self) {
         self.queue.0.depth.decrement(1);
+        self.queue.0.waiting.fetch_sub(1, Relaxed);
     }
 }
 
