@@ -3,6 +3,7 @@
 pub mod change_latency;
 mod families;
 mod fleet;
+mod gzip;
 pub mod ledger_writes;
 mod nodes;
 mod output;
@@ -14,18 +15,13 @@ mod windows;
 #[cfg(test)]
 mod agreement;
 
-use std::{
-    io::{self, Write},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use flate2::{Compression, write::GzEncoder};
 use http::{HeaderMap, StatusCode, header};
 use metrics_exporter_prometheus::PrometheusHandle;
 use notafter_actors::{tree::Tree, workqueue};
@@ -37,6 +33,7 @@ use tokio::{
     time::timeout,
 };
 
+use self::gzip::Gzip;
 pub use self::{families::install, fleet::Detail};
 
 const MAX_SCRAPES: usize = 8;
@@ -119,18 +116,14 @@ fn render(
     gzip: bool,
     send: impl Fn(Bytes) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut encoder = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
+    let mut encoder = gzip.then(Gzip::new);
     let mut emit = |chunk: Bytes| match &mut encoder {
         None => send(chunk),
-        Some(encoder) => {
-            encoder.write_all(&chunk)?;
-            let ready = encoder.get_ref().len() >= output::CHUNK_BYTES / 4;
-            if ready { send(std::mem::take(encoder.get_mut()).into()) } else { Ok(()) }
-        }
+        Some(encoder) => send(encoder.pack(&chunk)?),
     };
     scrape.render(&mut emit)?;
     emit(of_process(recorder).into())?;
-    encoder.map_or(Ok(()), |encoder| send(encoder.finish()?.into()))
+    encoder.map_or(Ok(()), |encoder| send(encoder.finish()?))
 }
 
 /// Every series that is not about the fleet.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::families::{PREFIX, header};
 
-pub const CHUNK_BYTES: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 /// More than the longest node's lines, so that a chunk never grows.
 const CHUNK_SLACK: usize = 16 << 10;
 
