@@ -44,7 +44,7 @@ use crate::{
 /// A peer that answers no ping for this long is gone, however long its work may take.
 const PING: Duration = Duration::from_secs(30);
 
-/// The connection closes when the last clone is dropped.
+/// The connection closes when the last clone is dropped, or any of them hangs up.
 #[derive(Clone)]
 pub struct Channel {
     sender: http2::SendRequest<Body>,
@@ -171,7 +171,8 @@ impl Channel {
         Ok(Self { sender, authority, peer, refusal, ended, _driver })
     }
 
-    /// Closes at once, with none of the farewells of HTTP/2 and TLS, which the peer would only return.
+    /// Ends every clone's calls at once. It skips the farewells of HTTP/2 and TLS, which the peer
+    /// would only return.
     pub fn hang_up(&self) {
         self.ended.cancel();
     }

@@ -162,7 +162,7 @@ pub fn provider() -> CryptoProvider {
     CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() }
 }
 
-/// For calling our own programs. A rustls server that is offered P-384 at all insists on it,
+/// For calling our own programs. A server of rustls 0.23.49 that is offered P-384 at all insists on it,
 /// whatever either side prefers, and spends a round trip to do so.
 pub(crate) fn provider_without_p384() -> CryptoProvider {
     let mut provider = provider();

@@ -1,6 +1,7 @@
-//! Sends the end of a TLS handshake in one packet with the first request.
+//! Sends the end of a TLS handshake in one packet with HTTP/2's first frames, which mostly include
+//! the request.
 //!
-//! TLS and HTTP/2 would send three, and each costs both ends a wake-up, and a relay two.
+//! Left alone they would send three, and each costs both ends a wake-up, and a relay two.
 
 use std::{
     io::{self, IoSlice},
@@ -15,19 +16,34 @@ use crate::tunnel::BoxStream;
 /// Room for our certificate and a request. More than this is sent at once.
 const HELD_BYTES: usize = 2 << 10;
 
-/// During the handshake it sends only when it must wait for an answer, and afterwards at each flush.
 pub struct Packing {
     stream: BufWriter<BoxStream>,
-    is_handshaking: bool,
+    holding: Holding,
+}
+
+#[derive(PartialEq)]
+enum Holding {
+    /// During the handshake, until it must wait for an answer.
+    UntilRead,
+    UntilFlush,
+    Nothing,
 }
 
 impl Packing {
     pub fn new(stream: BoxStream) -> Self {
-        Self { stream: BufWriter::with_capacity(HELD_BYTES, stream), is_handshaking: true }
+        Self { stream: BufWriter::with_capacity(HELD_BYTES, stream), holding: Holding::UntilRead }
     }
 
     pub fn end_handshake(&mut self) {
-        self.is_handshaking = false;
+        self.holding = Holding::UntilFlush;
+    }
+
+    fn writer(&mut self) -> Pin<&mut (dyn AsyncWrite + Unpin)> {
+        match self.holding {
+            Holding::UntilRead | Holding::UntilFlush => Pin::new(&mut self.stream),
+            // No flush follows an alert, so a buffer would swallow it.
+            Holding::Nothing => Pin::new(self.stream.get_mut()),
+        }
     }
 }
 
@@ -37,8 +53,8 @@ impl AsyncRead for Packing {
         context: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.is_handshaking {
-            ready!(Pin::new(&mut self.stream).poll_flush(context))?;
+        if self.holding == Holding::UntilRead {
+            ready!(self.writer().poll_flush(context))?;
         }
         Pin::new(&mut self.stream).poll_read(context, into)
     }
@@ -50,7 +66,7 @@ impl AsyncWrite for Packing {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        self.writer().poll_write(context, bytes)
     }
 
     /// rustls makes one try at sending an alert, which may not be the first of its records.
@@ -59,17 +75,18 @@ impl AsyncWrite for Packing {
         context: &mut Context<'_>,
         records: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, records)
+        self.writer().poll_write_vectored(context, records)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.is_handshaking {
-            return Poll::Ready(Ok(()));
+        if self.holding != Holding::UntilRead {
+            ready!(self.writer().poll_flush(context))?;
+            self.holding = Holding::Nothing;
         }
-        Pin::new(&mut self.stream).poll_flush(context)
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        self.writer().poll_shutdown(context)
     }
 }

@@ -78,3 +78,14 @@ async fn a_server_that_is_refused_is_told_why() {
     let told = rustls::Error::AlertReceived(AlertDescription::BadCertificate);
     assert_eq!(tls::error_in(&error), Some(&told));
 }
+
+#[tokio::test]
+async fn a_server_that_later_sends_a_damaged_record_is_told_too() {
+    let meeting = meet("controller.notafter.internal").await;
+    let mut server = meeting.server.unwrap();
+    let damaged = [&[23, 3, 3, 0, 32][..], &[0; 32]].concat();
+    server.get_mut().0.write_all(&damaged).await.unwrap();
+    let error = server.read_to_end(&mut Vec::new()).await.unwrap_err();
+    let told = rustls::Error::AlertReceived(AlertDescription::BadRecordMac);
+    assert_eq!(tls::error_in(&error), Some(&told));
+}

@@ -50,7 +50,7 @@ const RIGHT_NAME: Error = Error::InvalidCertificate(CertificateError::UnknownIss
 pub struct Neighbours {
     config: Arc<ClientConfig>,
     name: ServerName<'static>,
-    /// An agent's word leaves it unused. Nothing secret is ever sent in it, so it may go out again.
+    /// One that was answered with [`IS_AGENT`] began no handshake, so it can be sent again.
     spare: Mutex<Option<Box<Hello>>>,
 }
 
