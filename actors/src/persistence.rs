@@ -23,7 +23,10 @@ const PULL_INTERVAL: Duration = Duration::from_secs(2);
 /// Facts that wait share one pull, for this long.
 const FACTS_TURN: Duration = Duration::from_millis(100);
 const TALLY_SPACING: Duration = Duration::from_secs(1);
-/// While a whole fleet waits to be inspected, its results void each tally as soon as it is stored.
+/// A change is mostly followed by results, which a tally would hold up and they would void.
+const TALLY_SPACING_AFTER_A_CHANGE: Duration = PULL_INTERVAL.saturating_mul(2);
+/// With more nodes than this waiting, such as a new fleet, results may void each tally within a second.
+const BACKLOG: usize = 1000;
 const TALLY_SPACING_IN_A_BACKLOG: Duration = Duration::from_secs(30);
 
 pub struct Persistence;
@@ -144,11 +147,13 @@ impl State {
     }
 
     async fn pull_and_tally(&mut self) -> Result<(), StoreError> {
+        let before = self.shared.registry.summary();
         self.pull().await?;
+        let has_changed = self.shared.registry.summary() != before;
         // After a failed commit the registry may be behind; and a burst would void the tallies at once.
         let is_settled =
             !self.shared.cannot_write.load(Relaxed) && self.shared.outbox.len() < BATCH / 10;
-        if is_settled && self.shared.ports.store.takes_writes() && self.is_tally_due() {
+        if is_settled && self.shared.ports.store.takes_writes() && self.is_tally_due(has_changed) {
             // Without a tally, a page reads the rows, so a failure costs only time.
             if let Err(error) = self.tally().await {
                 tracing::debug!(%error, "cannot store the tallies");
@@ -158,9 +163,14 @@ impl State {
         Ok(())
     }
 
-    fn is_tally_due(&self) -> bool {
-        let has_backlog = self.shared.inspections.queue().waiting() > BATCH;
-        let spacing = if has_backlog { TALLY_SPACING_IN_A_BACKLOG } else { TALLY_SPACING };
+    fn is_tally_due(&self, has_changed: bool) -> bool {
+        let spacing = if self.shared.inspections.queue().waiting() > BACKLOG {
+            TALLY_SPACING_IN_A_BACKLOG
+        } else if has_changed {
+            TALLY_SPACING_AFTER_A_CHANGE
+        } else {
+            TALLY_SPACING
+        };
         self.tallied_at.is_none_or(|last| last.elapsed() >= spacing)
     }
 

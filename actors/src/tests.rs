@@ -190,6 +190,19 @@ async fn a_backlog_of_inspections_spaces_the_tallies_out_but_does_not_stop_them(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fleet_that_never_stops_changing_is_still_tallied() {
+    let world = World::new(1);
+    world.start(POLICY).await;
+    sleep(SECOND).await;
+    world.data.lock().tally_rounds = 0;
+    for _ in 0..60 {
+        world.change(|_| ());
+        sleep(SECOND).await;
+    }
+    assert_eq!(world.data.lock().tally_rounds, 15);
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_monitoring_off_nothing_is_polled_and_what_is_stored_goes_stale() {
     let world = World::new(1);
     world.machine(1, |machine| machine.not_after = i64::from(i32::MAX));
