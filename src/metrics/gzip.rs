@@ -40,7 +40,11 @@ impl Gzip {
 
     fn add(&mut self, piece: &[u8], flush: FlushCompress) -> io::Result<()> {
         self.packed.reserve(ROOM_BYTES);
+        let taken_before = self.stream.total_in();
         self.stream.compress_vec(piece, &mut self.packed, flush)?;
+        if self.stream.total_in() - taken_before < piece.len() as u64 {
+            return Err(io::Error::other("a piece of the scrape outgrew its room"));
+        }
         Ok(())
     }
 }
