@@ -8,20 +8,21 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use metrics::{Key, Label, Level, Metadata, Recorder};
 use notafter_proto::{self as pb, node_agent_client::NodeAgentClient};
 use notafter_testbed::{
     controller::Bed,
-    crypto,
     process::{Run, command, memory},
-    simulator,
+};
+use notafter_transport::{
+    channel::{self, Channel},
+    identity::IdentityRole,
+    tls::TlsDir,
 };
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::ClientConfig;
 use sqlx::Connection;
-use tokio::{net::TcpStream, runtime::Runtime};
-use tokio_rustls::TlsConnector;
+use tokio::runtime::Runtime;
 
 use crate::report::{median_milliseconds, milliseconds};
 
@@ -35,43 +36,28 @@ pub struct Call {
     pub role: pb::Role,
 }
 
-/// A connection and a call for each. Gives milliseconds.
+/// A connection and a call for each, made as the controller makes them. Gives milliseconds.
 pub fn bare_loop(bed: &Bed, calls: &[Call], at_once: usize) -> f64 {
-    let certificate = CertificateDer::from_pem_file(bed.at("pki/controller/tls.crt")).unwrap();
-    let key = PrivateKeyDer::from_pem_file(bed.at("pki/controller/tls.key")).unwrap();
-    let config = rustls::ClientConfig::builder_with_provider(crypto().into())
-        .with_safe_default_protocol_versions()
-        .unwrap();
-    let mut config = config
-        .with_root_certificates(simulator::roots(bed))
-        .with_client_auth_cert(vec![certificate], key)
-        .unwrap();
-    (config.alpn_protocols, config.resumption) =
-        (vec![b"h2".to_vec()], rustls::client::Resumption::disabled());
-    let (runtime, tls) = (Runtime::new().unwrap(), TlsConnector::from(Arc::new(config)));
+    let runtime = Runtime::new().unwrap();
+    let tls = TlsDir::mutual(bed.at("pki/controller").as_ref()).unwrap();
+    let config = runtime.block_on(tls.refreshed()).client.clone();
     let all = stream::iter(calls).for_each_concurrent(at_once, async |call| {
-        tokio::spawn(inspect(tls.clone(), call.clone())).await.unwrap();
+        tokio::spawn(inspect(config.clone(), call.clone())).await.unwrap();
     });
     milliseconds(|| runtime.block_on(all))
 }
 
-async fn inspect(tls: TlsConnector, call: Call) {
-    let stream = TcpStream::connect(&call.address).await.unwrap();
-    stream.set_nodelay(true).unwrap();
-    let name = format!("{}.agent.notafter.internal", call.cluster).try_into().unwrap();
-    let stream = TokioIo::new(tls.connect(name, stream).await.unwrap());
-    let (mut sender, connection) =
-        hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await.unwrap();
-    let connection = tokio::spawn(connection);
-    let service = tower::service_fn(move |request| sender.send_request(request));
+async fn inspect(config: Arc<ClientConfig>, call: Call) {
+    let address = call.address.parse().unwrap();
+    let role = IdentityRole::Agent(call.cluster.parse().unwrap());
+    let stream = channel::dial(&address).await.unwrap();
+    let channel = Channel::over(stream, config, &address, &role).await.unwrap();
     let request =
         pb::InspectKubernetesCertificatesRequest { role: call.role.into(), node_name: call.node };
-    let mut client = NodeAgentClient::with_origin(service, "https://agent".parse().unwrap());
-    assert!(
-        client.inspect_kubernetes_certificates(request).await.unwrap().get_ref().credentials.len()
-            >= 2
-    );
-    connection.abort();
+    let mut client = NodeAgentClient::new(channel.clone());
+    let reply = client.inspect_kubernetes_certificates(request).await.unwrap();
+    assert!(reply.get_ref().credentials.len() >= 2);
+    channel.hang_up();
 }
 
 /// Serves the file to every request, from the page cache, with one read and one write per 256 KiB.

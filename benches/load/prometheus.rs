@@ -1,6 +1,9 @@
 //! What the real Prometheus pays to scrape a fleet and evaluate the shipped rules, on both details.
 
-use std::{thread::sleep, time::Duration};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use notafter_proto::Role;
 use notafter_testbed::{
@@ -20,8 +23,12 @@ use crate::{
 const CLUSTER_SIZE: usize = 100;
 /// One node in this many is in trouble.
 const TROUBLED: usize = 100;
+/// The range through which the rules read the fleet's series.
+const RANGE: Duration = Duration::from_secs(250);
 
 struct Costs {
+    /// Before its ranges hold as many samples as they do from then on.
+    early_rule_seconds: f64,
     rule_seconds: f64,
     peak_bytes: f64,
     /// The labels of each.
@@ -52,13 +59,13 @@ pub fn measure(nodes: usize) {
     assert!(full.alerts.len() >= nodes / TROUBLED);
     assert!(full.alerts == summary.alerts, "the two details gave different alerts");
     plain("Alerts, the same on both", full.alerts.len() as f64, "");
-    figure(
-        "Summary's rule time / full",
-        summary.rule_seconds / full.rule_seconds,
-        "x",
-        AtMost(0.1),
-    );
-    figure("Summary's memory / full", summary.peak_bytes / full.peak_bytes, "x", AtMost(0.1));
+    for (cost, share) in [
+        ("rule time / full", summary.rule_seconds / full.rule_seconds),
+        ("rule time / full, just started", summary.early_rule_seconds / full.early_rule_seconds),
+        ("memory / full", summary.peak_bytes / full.peak_bytes),
+    ] {
+        figure(&format!("Summary's {cost}"), share * 100.0, "%", AtMost(10.0));
+    }
 }
 
 /// The troubled have a late date, a critical one or a failing agent, and some are control planes.
@@ -84,6 +91,7 @@ fn is_of_a_troubled_node(line: &str) -> bool {
 
 fn costs(controller: &Controller, detail: &str) -> Costs {
     let prometheus = Prometheus::scraping(detail, &controller.web, "30s", None);
+    let first_scraped = Instant::now();
     let scrape = prometheus.query("scrape_duration_seconds");
     let scrape_seconds = scrape[0]["value"][1].as_str().unwrap().parse().unwrap();
     plain(&format!("{detail}: the first scrape"), scrape_seconds, "s");
@@ -104,13 +112,19 @@ fn costs(controller: &Controller, detail: &str) -> Costs {
     };
     // It may have begun before the first scrape, with nothing to read.
     next_pass();
-    let rule_seconds = quantile((0..3).map(|_| next_pass()).collect(), 0.5);
+    let median_pass = || quantile((0..3).map(|_| next_pass()).collect(), 0.5);
+    let early_rule_seconds = median_pass();
+    while first_scraped.elapsed() < RANGE {
+        next_pass();
+    }
+    let rule_seconds = median_pass();
     plain(&format!("{detail}: one pass over the rules"), rule_seconds, "s");
+    plain("  just after Prometheus started", early_rule_seconds, "s");
     let peak_bytes = prometheus.process.memory("VmHWM");
     plain(&format!("{detail}: peak memory"), peak_bytes / MIB, "MiB");
 
     let alerts = prometheus.query(r#"ALERTS{alertstate="firing", severity!="none"}"#);
     let mut alerts: Vec<_> = alerts.iter().map(|alert| alert["metric"].to_string()).collect();
     alerts.sort();
-    Costs { rule_seconds, peak_bytes, alerts }
+    Costs { early_rule_seconds, rule_seconds, peak_bytes, alerts }
 }
