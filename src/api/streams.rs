@@ -26,8 +26,6 @@ use crate::store::{ClusterView, enrolment::Token, fleet::Requested, queries::Fin
 /// This many control-plane nodes, with every credential, stay well inside a message of 4 MiB.
 pub(super) const PAGE: usize = 200;
 const FIRST_POLL: Duration = Duration::from_millis(5);
-/// A pause that is shorter than this ends as soon as this replica stores results.
-const EAGER_POLL: Duration = Duration::from_millis(100);
 /// Far longer than an attempt's deadline, or a take-over.
 const RESULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// A caller that stops reading `status` must not keep its turn from the others.
@@ -179,11 +177,7 @@ impl Api {
             let mut pause = FIRST_POLL;
             let mut progress_at = Instant::now();
             while wait && (request.whole_cluster || !request.nodes.is_empty()) {
-                if pause < EAGER_POLL {
-                    let _ = timeout(pause, api.store.queries.next_results()).await;
-                } else {
-                    sleep(pause).await;
-                }
+                sleep(pause).await;
                 pause = SLOWEST_POLL.min(pause + pause / 4);
                 api.ensure_results_can_come(progress_at)?;
 

@@ -88,8 +88,6 @@ pub struct Database {
     pub history: History,
     pub trust: Trust,
     pub changed: Arc<Notify>,
-    /// Wakes all who wait whenever this replica has committed a batch of results.
-    pub results_stored: Notify,
     /// Why this replica can't renew its lease, which is the one write that a quiet fleet makes.
     pub write_failure: Mutex<Option<String>>,
 }
@@ -114,7 +112,6 @@ impl Database {
             history: History::default(),
             trust: Trust::default(),
             changed: Arc::default(),
-            results_stored: Notify::new(),
             write_failure: Mutex::default(),
         }
     }

@@ -1,4 +1,4 @@
-//! How far an inspection has come.
+//! How far an inspection of many clusters has come.
 
 use std::collections::HashSet;
 
@@ -9,11 +9,6 @@ use super::Queries;
 use crate::store::{error::Result, rows::column, session::Session};
 
 impl Queries {
-    /// Ends when this replica next stores results. It knows nothing of other replicas'.
-    pub async fn next_results(&self) {
-        self.database.results_stored.notified().await;
-    }
-
     /// The nodes that these requests still wait for.
     pub async fn unserved_among(
         &self,

@@ -89,7 +89,6 @@ pub async fn commit(database: &Database, session: Session, writes: &[Write]) -> 
     session.commit().await?;
 
     database.history.learn(marks);
-    database.results_stored.notify_waiters();
     effects.entries.committed();
     WriteResult::RateLimited.count(effects.rate_limited);
     for (kind, trigger) in effects.served {
