@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use notafter_model::names::{Address, ClusterName};
+use notafter_model::names::Address;
 use notafter_transport::{
     join::JoinError,
     serve,
@@ -13,7 +13,6 @@ use notafter_transport::{
         relay::{CONNECT_TIMEOUT, Neighbours},
     },
 };
-use parking_lot::Mutex;
 use tokio::{
     io::duplex,
     net::TcpStream,
@@ -46,7 +45,7 @@ pub async fn stay_linked(
 ) {
     #[cfg(target_env = "gnu")]
     if reach.relay_root.is_some() {
-        tokio::spawn(notafter_transport::memory::keep_trimming());
+        tokio::spawn(notafter_transport::memory::keep_trimming_thread_cache());
     }
     let connector = reach.into_connector();
     let (mut delay, mut last_error) = (FIRST_RETRY, String::new());
@@ -79,13 +78,12 @@ struct Carrier {
     reach: Reach,
     /// A dead mount can hold a thread for ever, and only this many may be lost that way.
     readers: Arc<Semaphore>,
-    neighbours: Mutex<Option<(ClusterName, Arc<Neighbours>)>>,
 }
 
 impl Reach {
     fn into_connector(self) -> Connector {
         let readers = Arc::new(Semaphore::new(1));
-        let carrier = Arc::new(Carrier { reach: self, readers, neighbours: Mutex::default() });
+        let carrier = Arc::new(Carrier { reach: self, readers });
         Arc::new(move |wanted| {
             let carrier = carrier.clone();
             async move { carrier.connect(wanted.destination).await }.boxed()
@@ -106,7 +104,7 @@ impl Carrier {
             (_, None) => Err(refused("this agent was started without --relay")),
             (Destination::Agent(address), Some(_)) => {
                 let identity = &tls.refreshed().await.identity;
-                let neighbours = identity.cluster().and_then(|own| self.neighbours_in(own));
+                let neighbours = identity.cluster().and_then(|own| Neighbours::of(own).ok());
                 let neighbours = neighbours.ok_or_else(|| refused("it has no agent's identity"))?;
                 neighbours.connect(&address).await
             }
@@ -116,15 +114,6 @@ impl Carrier {
                 connected.map_err(|error| Unopened::Refused(format!("{error:#}")))
             }
         }
-    }
-
-    /// They are kept for as long as the node's identity is of that cluster.
-    fn neighbours_in(&self, cluster: &ClusterName) -> Option<Arc<Neighbours>> {
-        let mut kept = self.neighbours.lock();
-        if kept.as_ref().is_none_or(|(known, _)| known != cluster) {
-            *kept = Some((cluster.clone(), Arc::new(Neighbours::of(cluster).ok()?)));
-        }
-        kept.as_ref().map(|(_, neighbours)| neighbours.clone())
     }
 }
 

@@ -15,7 +15,6 @@ use std::{
 };
 
 use notafter_model::names::{Address, ClusterName};
-use parking_lot::Mutex;
 use rustls::{
     CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, Error,
     SignatureScheme,
@@ -50,14 +49,6 @@ const RIGHT_NAME: Error = Error::InvalidCertificate(CertificateError::UnknownIss
 pub struct Neighbours {
     config: Arc<ClientConfig>,
     name: ServerName<'static>,
-    /// One that was answered with [`IS_AGENT`] began no handshake, so it can be sent again.
-    spare: Mutex<Option<Box<Hello>>>,
-}
-
-/// A TLS session that has not begun, and the bytes that begin it.
-struct Hello {
-    session: ClientConnection,
-    bytes: Vec<u8>,
 }
 
 impl Neighbours {
@@ -73,7 +64,7 @@ impl Neighbours {
             .with_no_client_auth();
         config.resumption = Resumption::disabled();
         config.alpn_protocols = vec![NEIGHBOUR.to_vec(), b"h2".to_vec()];
-        Ok(Self { config: Arc::new(config), name, spare: Mutex::default() })
+        Ok(Self { config: Arc::new(config), name })
     }
 
     pub async fn connect(&self, address: &Address) -> Result<BoxStream, Unopened> {
@@ -88,18 +79,16 @@ impl Neighbours {
         let candidates: Vec<SocketAddr> =
             candidates.filter(|candidate| could_be_a_node(candidate.ip())).collect();
         let mut stream = TcpStream::connect(&candidates[..]).await?;
-        let hello = self.hello()?;
-        stream.write_all(&hello.bytes).await?;
+        let session = ClientConnection::new(self.config.clone(), self.name.clone());
+        let mut session = session.map_err(io::Error::other)?;
+        send_pending(&mut session, &mut stream).await?;
         let mut answer = [0; IS_AGENT.len()];
         let length = stream.read(&mut answer).await?;
         if IS_AGENT.starts_with(&answer[..length]) {
             stream.read_exact(&mut answer[length..]).await?;
         }
 
-        if answer == IS_AGENT {
-            *self.spare.lock() = Some(hello);
-        } else {
-            let mut session = hello.session;
+        if answer != IS_AGENT {
             // Not the name again, which could by then stand for something else.
             let found = stream.peer_addr()?;
             session.read_tls(&mut &answer[..length])?;
@@ -108,17 +97,6 @@ impl Neighbours {
         }
         stream.set_nodelay(true)?;
         Ok(stream)
-    }
-
-    fn hello(&self) -> io::Result<Box<Hello>> {
-        if let Some(spare) = self.spare.lock().take() {
-            return Ok(spare);
-        }
-        let session = ClientConnection::new(self.config.clone(), self.name.clone());
-        let mut session = session.map_err(io::Error::other)?;
-        let mut bytes = Vec::new();
-        session.write_tls(&mut bytes)?;
-        Ok(Box::new(Hello { session, bytes }))
     }
 }
 

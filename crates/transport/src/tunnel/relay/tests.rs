@@ -88,18 +88,6 @@ async fn an_agent_is_reached_on_one_connection_and_an_older_one_on_two() {
 }
 
 #[tokio::test]
-async fn a_hello_that_an_agent_left_unused_still_tells_an_older_one_from_a_stranger() {
-    let relay = Neighbours::of(&"edge".parse().unwrap()).unwrap();
-    let agent = Server::start(Software::Agent, EDGE_AGENT).await;
-    for (name, is_reached) in [(EDGE_AGENT, true), ("example.com", false), (EDGE_AGENT, true)] {
-        relay.connect(&agent.address).await.unwrap();
-        assert!(relay.spare.lock().is_some());
-        let other = Server::start(Software::PlainTls, name).await;
-        assert_eq!(relay.connect(&other.address).await.is_ok(), is_reached, "{name}");
-    }
-}
-
-#[tokio::test]
 async fn nothing_else_is_reached() {
     let others = [
         (Software::Agent, "core.agent.notafter.internal"),
