@@ -4,6 +4,11 @@
 //! A call starts in the fast lane. If it has not finished after [`PATIENCE`], it moves to the slow
 //! lane. If that is full, the call is cancelled with no verdict and made again when the slow lane
 //! has room. So a fast slot is never more than `PATIENCE` away, whatever the other clusters do.
+//!
+//! Clusters take turns. A turn is one slot, or [`LONG_TURN`] for a cluster that answers quickly.
+
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
@@ -25,6 +30,9 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A cluster that holds this many slow slots leaves the last eighth of the lane to the others.
 const MODEST_SHARE: usize = 16;
+
+/// A cluster's calls are cheaper side by side, since they share packets to its relay.
+const LONG_TURN: usize = 16;
 
 /// The size of each lane.
 pub struct Slots {
@@ -96,7 +104,8 @@ impl Limiter {
 /// Calls that are served in turn.
 type Group = (Urgency, ClusterId);
 
-/// A semaphore that serves the most urgent group, then the one with the fewest slots, then the least time spent in them.
+/// A semaphore that gives each turn to the most urgent group, then to the one with the fewest slots,
+/// then to the one that has spent the least time in them.
 struct Lane(Mutex<Occupancy>);
 
 #[derive(Default)]
@@ -108,12 +117,20 @@ struct Occupancy {
     shares: HashMap<Group, Share>,
     /// The ranks of those that wait.
     order: BTreeSet<(Urgency, usize, Duration, Group)>,
+    turn: Option<Turn>,
+}
+
+#[derive(Clone, Copy)]
+struct Turn {
+    group: Group,
+    slots_taken: usize,
 }
 
 #[derive(Default)]
 struct Share {
     holding: usize,
     used: Duration,
+    was_last_call_quick: bool,
     waiters: VecDeque<oneshot::Sender<Permit>>,
 }
 
@@ -127,6 +144,27 @@ impl Occupancy {
     fn has_slot_for(&self, group: Group) -> bool {
         let holding = self.shares.get(&group).map_or(0, |share| share.holding);
         self.free > if holding < MODEST_SHARE { 0 } else { self.reserve }
+    }
+
+    fn may_go_on(&self, Turn { group, slots_taken }: Turn) -> bool {
+        let has_earned_more =
+            |share: &Share| share.was_last_call_quick && !share.waiters.is_empty();
+        slots_taken < LONG_TURN
+            && self.has_slot_for(group)
+            && self.shares.get(&group).is_some_and(has_earned_more)
+    }
+
+    /// Whose turn it is, if there is a slot for it.
+    fn next_to_serve(&mut self) -> Option<Group> {
+        let &(most_urgent, .., first) = self.order.first()?;
+        let going_on =
+            self.turn.filter(|turn| turn.group.0 == most_urgent && self.may_go_on(*turn));
+        let Turn { group, slots_taken } = going_on.unwrap_or(Turn { group: first, slots_taken: 0 });
+        if !self.has_slot_for(group) {
+            return None;
+        }
+        self.turn = Some(Turn { group, slots_taken: slots_taken + 1 });
+        Some(group)
     }
 
     fn update<T>(&mut self, group: Group, change: impl FnOnce(&mut Share) -> T) -> T {
@@ -172,9 +210,7 @@ impl Lane {
     }
 
     fn grant(self: &Arc<Self>, slots: &mut Occupancy) {
-        while let Some(&(.., group)) = slots.order.first()
-            && slots.has_slot_for(group)
-        {
+        while let Some(group) = slots.next_to_serve() {
             let taken = slots.update(group, |share| {
                 let Some(waiter) = share.waiters.pop_front() else { return 0 };
                 match waiter.send(self.permit(group)) {
@@ -198,59 +234,13 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let Some(lane) = self.lane.take() else { return };
         let mut slots = lane.0.lock();
+        let held_for = self.since.elapsed();
         slots.free += 1;
         slots.update(self.group, |share| {
             share.holding -= 1;
-            share.used += self.since.elapsed();
+            share.used += held_for;
+            share.was_last_call_quick = held_for < PATIENCE;
         });
         lane.grant(&mut slots);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::future::join_all;
-    use tokio::{sync::Semaphore, time::sleep};
-
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn silent_peers_delay_no_other_cluster_and_each_gets_its_full_time() {
-        for silent_clusters in [1, 100] {
-            let limiter = Arc::new(Limiter::new("test", Slots { fast: 256, slow: 320, asked: 0 }));
-            let sockets = Arc::new(Semaphore::new(256 + 320));
-            let silent = (0..10_000).map(|n| {
-                let (limiter, sockets) = (limiter.clone(), sockets.clone());
-                tokio::spawn(async move {
-                    let call = || async {
-                        let _socket = sockets.try_acquire().expect("too many calls in flight");
-                        sleep(Duration::from_secs(30)).await;
-                    };
-                    limiter.run(n % silent_clusters, Urgency::Routine, call).await;
-                })
-            });
-            let silent: Vec<_> = silent.collect();
-            sleep(Duration::from_millis(2100)).await;
-
-            let began = Instant::now();
-            join_all(
-                (0..100).map(|_| {
-                    limiter.run(999, Urgency::Routine, || sleep(Duration::from_millis(5)))
-                }),
-            )
-            .await;
-            assert!(began.elapsed() < Duration::from_secs(2), "{:?}", began.elapsed());
-            assert!(join_all(silent).await.iter().all(Result::is_ok));
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_cancelled_waiter_costs_no_slot() {
-        let lane = Lane::new(1, 0);
-        let held = lane.acquire((Urgency::Routine, 1)).await;
-        assert!(timeout(PATIENCE, lane.acquire((Urgency::Routine, 2))).await.is_err());
-        drop(held);
-        assert!(lane.try_acquire((Urgency::Routine, 3)).is_some());
-        assert!(lane.0.lock().shares.is_empty());
     }
 }

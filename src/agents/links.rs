@@ -7,14 +7,7 @@ mod holding;
 mod replicas;
 mod table;
 
-use std::{
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use notafter_actors::ports::{Job, JobError};
@@ -40,6 +33,8 @@ const WAIT_FOR_A_LINK: Duration = Duration::from_secs(20);
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 /// A refusal may be the relay's own fault, so others are asked, up to this many in all.
 const RELAYS_ASKED: usize = 3;
+/// A cluster's relays take turns of this long, so that calls made together share packets.
+const RELAY_TURN: Duration = Duration::from_millis(250);
 /// A revocation must reach the holder within five seconds.
 const REFRESH: Duration = Duration::from_secs(2);
 
@@ -48,8 +43,7 @@ pub struct Links {
     table: watch::Sender<Arc<Table>>,
     held: Held,
     replicas: Replicas,
-    /// Spreads the calls over a cluster's relays.
-    turn: AtomicUsize,
+    started: Instant,
     changed: Notify,
 }
 
@@ -67,7 +61,7 @@ impl Links {
             table: watch::Sender::default(),
             held: Held::default(),
             replicas: Replicas::new(tls),
-            turn: AtomicUsize::new(0),
+            started: Instant::now(),
             changed: Notify::new(),
         })
     }
@@ -161,7 +155,8 @@ impl Links {
             Carriers::Own(own) => return vec![own],
             Carriers::RelaysOf(cluster) => table.relays_of(cluster).to_vec(),
         };
-        let first = self.turn.fetch_add(1, Relaxed).checked_rem(order.len());
+        let turn = self.started.elapsed().div_duration_f64(RELAY_TURN) as usize;
+        let first = turn.checked_rem(order.len());
         order.rotate_left(first.unwrap_or(0));
         order.sort_by_cached_key(|relay| self.held.link(*relay).is_none());
         order
