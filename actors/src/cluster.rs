@@ -15,7 +15,7 @@ use self::{csrs::CsrPoll, objects::ObjectPoll, witnesses::Witnesses};
 use super::{
     children::{Children, Key},
     job::JobActor,
-    node::{self, NodeActor},
+    node::{self, Family, NodeActor},
     shared::Shared,
 };
 use crate::{
@@ -55,13 +55,11 @@ impl Key for Child {
 }
 
 pub struct State {
-    shared: Arc<Shared>,
-    lease: Lease,
+    family: Arc<Family>,
     children: Children<Child>,
     csrs: CsrPoll,
     objects: ObjectPoll,
     witnesses: Witnesses,
-    family: Arc<node::Family>,
     timer: Option<Task>,
 }
 
@@ -71,8 +69,7 @@ impl State {
         child: Child,
         myself: &ActorRef<Message>,
     ) -> Result<(), ActorProcessingErr> {
-        let shared = self.shared.clone();
-        let lease = self.lease;
+        let (shared, lease) = (self.family.shared.clone(), self.family.lease);
         let parent = myself.get_cell();
         let Some(cluster) = shared.registry.cluster(lease) else { return Ok(()) };
         match child {
@@ -115,14 +112,14 @@ impl State {
 
     /// The children that follow the cluster's own row, and those of these nodes.
     fn children_for(&self, nodes: Vec<NodeId>) -> Vec<Child> {
-        let jobs = self.shared.ports.cluster_jobs.iter().map(|(name, _)| Child::Job(name));
+        let jobs = self.family.shared.ports.cluster_jobs.iter().map(|(name, _)| Child::Job(name));
         jobs.chain([Child::Operation]).chain(nodes.into_iter().map(Child::Node)).collect()
     }
 
     /// Starts the reads that are due, and sets a timer for the rest.
     fn advance(&mut self, myself: &ActorRef<Message>) {
-        let shared = &self.shared;
-        let Some(cluster) = shared.registry.cluster(self.lease) else { return };
+        let Family { shared, lease, .. } = &*self.family;
+        let Some(cluster) = shared.registry.cluster(*lease) else { return };
         let csrs_due = self.csrs.advance(shared, &cluster, myself, Message::CsrsRead);
         let objects_due = self.objects.advance(shared, &cluster, myself, Message::ObjectsRead);
         let due = csrs_due.into_iter().chain(objects_due).min();
@@ -151,15 +148,12 @@ impl Actor for ClusterActor {
         let on_loss = move |node| {
             let _ = myself.cast(Message::NodeLost(node));
         };
-        let family = node::Family { shared: shared.clone(), lease, on_loss: Box::new(on_loss) };
         Ok(State {
-            shared,
-            lease,
+            family: Arc::new(Family { shared, lease, on_loss: Box::new(on_loss) }),
             children: Children::default(),
             csrs,
             objects,
             witnesses: Witnesses::default(),
-            family: Arc::new(family),
             timer: None,
         })
     }
@@ -170,17 +164,17 @@ impl Actor for ClusterActor {
         message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let shared = state.shared.clone();
+        let (shared, lease) = (state.family.shared.clone(), state.family.lease);
         let _turn = match message {
             Message::Started => Some(shared.starting.acquire().await?),
             _ => None,
         };
         let mut changed = Vec::new();
         match message {
-            Message::Started => changed = state.children_for(shared.registry.node_ids(state.lease)),
+            Message::Started => changed = state.children_for(shared.registry.node_ids(lease)),
             Message::Changed(nodes) => changed = state.children_for(nodes),
             Message::NodeLost(lost) => {
-                for witness in state.witnesses.after_loss_of(lost, &shared, state.lease) {
+                for witness in state.witnesses.after_loss_of(lost, &shared, lease) {
                     state.children.send(Child::Node(witness), node::Message::Doubted);
                 }
             }
@@ -188,8 +182,8 @@ impl Actor for ClusterActor {
                 state.children.end_backoff(child);
                 changed.push(child);
             }
-            Message::CsrsRead(read) => state.csrs.record(&shared, state.lease, *read),
-            Message::ObjectsRead(read) => state.objects.record(&shared, state.lease, *read),
+            Message::CsrsRead(read) => state.csrs.record(&shared, lease, *read),
+            Message::ObjectsRead(read) => state.objects.record(&shared, lease, *read),
             Message::Due => {}
         }
         state.advance(&myself);

@@ -1,7 +1,7 @@
 //! Compresses a scrape in pieces that each start afresh.
 //!
 //! Given more at once, zlib slides its window along, and in a build for size that takes longer than
-//! the compression itself. Our lines repeat only their neighbours, so the result is no larger.
+//! the compression itself. Our lines repeat only their neighbours, so the result is hardly larger.
 
 use std::io;
 
