@@ -5,7 +5,7 @@
 //! lane. If that is full, the call is cancelled with no verdict and made again when the slow lane
 //! has room. So a fast slot is never more than `PATIENCE` away, whatever the other clusters do.
 //!
-//! Clusters take turns. A turn is one slot, or [`LONG_TURN`] for a cluster that answers quickly.
+//! Clusters take turns. A turn is [`LONG_TURN`] slots, or just one while any calls are slow.
 
 #[cfg(test)]
 mod tests;
@@ -33,6 +33,8 @@ const MODEST_SHARE: usize = 16;
 
 /// A cluster's calls are cheaper side by side, since they share packets to its relay.
 const LONG_TURN: usize = 16;
+/// Slots come free slowly while peers are silent, so turns stay short for this long after a slow call.
+const WARY_FOR: Duration = PATIENCE.saturating_mul(2);
 
 /// The size of each lane.
 pub struct Slots {
@@ -118,6 +120,7 @@ struct Occupancy {
     /// The ranks of those that wait.
     order: BTreeSet<(Urgency, usize, Duration, Group)>,
     turn: Option<Turn>,
+    last_slow_call: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -130,7 +133,6 @@ struct Turn {
 struct Share {
     holding: usize,
     used: Duration,
-    was_last_call_quick: bool,
     waiters: VecDeque<oneshot::Sender<Permit>>,
 }
 
@@ -147,11 +149,9 @@ impl Occupancy {
     }
 
     fn may_go_on(&self, Turn { group, slots_taken }: Turn) -> bool {
-        let has_earned_more =
-            |share: &Share| share.was_last_call_quick && !share.waiters.is_empty();
-        slots_taken < LONG_TURN
-            && self.has_slot_for(group)
-            && self.shares.get(&group).is_some_and(has_earned_more)
+        let is_wary = self.last_slow_call.is_some_and(|ended| ended.elapsed() < WARY_FOR);
+        let wants_more = self.shares.get(&group).is_some_and(|share| !share.waiters.is_empty());
+        !is_wary && wants_more && slots_taken < LONG_TURN && self.has_slot_for(group)
     }
 
     /// Whose turn it is, if there is a slot for it.
@@ -235,11 +235,13 @@ impl Drop for Permit {
         let Some(lane) = self.lane.take() else { return };
         let mut slots = lane.0.lock();
         let held_for = self.since.elapsed();
+        if held_for >= PATIENCE {
+            slots.last_slow_call = Some(Instant::now());
+        }
         slots.free += 1;
         slots.update(self.group, |share| {
             share.holding -= 1;
             share.used += held_for;
-            share.was_last_call_quick = held_for < PATIENCE;
         });
         lane.grant(&mut slots);
     }

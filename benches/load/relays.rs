@@ -96,9 +96,9 @@ fn start_relays(runtime: &Runtime, controller: &Controller, clusters: &[String])
 
 /// The agent's own way to its neighbours, with no node of its own to answer for.
 fn carrying_to_agents_of(cluster: &str) -> Connector {
-    let neighbours = Arc::new(Neighbours::of(&cluster.parse().unwrap()).unwrap());
+    let cluster = cluster.parse().unwrap();
     Arc::new(move |wanted| {
-        let neighbours = neighbours.clone();
+        let neighbours = Neighbours::of(&cluster).unwrap();
         let connect = async move {
             match wanted.destination {
                 Destination::Agent(address) => neighbours.connect(&address).await,

@@ -149,17 +149,13 @@ impl Links {
         }
     }
 
-    /// Those that this replica holds come first, since they save a hop.
     fn in_order(&self, carriers: Carriers<'_>, table: &Table) -> Vec<EnrolmentId> {
-        let mut order = match carriers {
-            Carriers::Own(own) => return vec![own],
-            Carriers::RelaysOf(cluster) => table.relays_of(cluster).to_vec(),
-        };
-        let turn = self.started.elapsed().div_duration_f64(RELAY_TURN) as usize;
-        let first = turn.checked_rem(order.len());
-        order.rotate_left(first.unwrap_or(0));
-        order.sort_by_cached_key(|relay| self.held.link(*relay).is_none());
-        order
+        match carriers {
+            Carriers::Own(own) => vec![own],
+            Carriers::RelaysOf(cluster) => {
+                in_turn(table.relays_of(cluster), self.started.elapsed())
+            }
+        }
     }
 
     async fn open_on(
@@ -201,6 +197,15 @@ impl Links {
     }
 }
 
+/// Each turn's order is drawn by lot, with no regard to which replica holds a link. Otherwise retries,
+/// which come after whole minutes, could all fall to one relay that takes calls and then stalls.
+fn in_turn(relays: &[EnrolmentId], uptime: Duration) -> Vec<EnrolmentId> {
+    let turn = uptime.div_duration_f64(RELAY_TURN) as u64;
+    let mut order = relays.to_vec();
+    fastrand::Rng::with_seed(turn).shuffle(&mut order);
+    order
+}
+
 fn no_relay() -> Failure {
     Failure::new(FailureKind::NoRelay, "none of the cluster's relays has a link to us")
 }
@@ -210,5 +215,27 @@ impl Job for Links {
     async fn run(&self) -> Result<(), JobError> {
         let (never, _) = tokio::join!(self.keep_refreshing(), self.let_go_of_abandoned());
         match never {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn calls_made_together_share_a_relay_and_retries_reach_every_one() {
+        for count in 2..=4 {
+            let relays: Vec<_> = (0..count).map(|number| EnrolmentId([number; 16])).collect();
+            let mut chosen = HashSet::new();
+            for minute in 0..30 {
+                let uptime = Duration::from_mins(minute);
+                let order = in_turn(&relays, uptime);
+                assert_eq!(order, in_turn(&relays, uptime + RELAY_TURN / 2));
+                chosen.insert(order[0]);
+            }
+            assert_eq!(chosen.len(), relays.len());
+        }
     }
 }

@@ -66,7 +66,7 @@ fn longest_turn(order: &[ClusterId], cluster: ClusterId) -> usize {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_clusters_that_answer_quickly_have_long_turns() {
+async fn turns_are_long_only_while_calls_are_quick() {
     let (quick, silent) = (Duration::from_millis(5), Duration::from_secs(30));
     let both_quick = [(1, Urgency::Routine, quick), (2, Urgency::Routine, quick)];
     let order = order_of_calls(&both_quick, 3 * LONG_TURN).await;
@@ -86,20 +86,18 @@ async fn a_troubled_node_does_not_wait_for_a_long_turn_to_end() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn clusters_of_both_silent_and_quick_nodes_delay_no_other() {
+async fn many_clusters_that_answer_once_and_fall_silent_delay_another_by_one_round() {
+    const CLUSTERS: i64 = 1000;
     let limiter = Arc::new(Limiter::new("test", Slots { fast: 256, slow: 320, asked: 0 }));
-    let mut luck = fastrand::Rng::with_seed(7);
-    for node in 0..10_000 {
-        let takes = Duration::from_millis(if luck.bool() { luck.u64(1..50) } else { 30_000 });
-        let limiter = limiter.clone();
-        tokio::spawn(
-            async move { limiter.run(node % 100, Urgency::Routine, || sleep(takes)).await },
-        );
+    let quick = Duration::from_millis(5);
+    for node in 0..11 * CLUSTERS {
+        let takes = if node < CLUSTERS { quick } else { Duration::from_secs(30) };
+        let (limiter, cluster) = (limiter.clone(), node % CLUSTERS);
+        tokio::spawn(async move { limiter.run(cluster, Urgency::Routine, || sleep(takes)).await });
     }
-    sleep(Duration::from_millis(2100)).await;
+    sleep(Duration::from_millis(100)).await;
 
     let began = Instant::now();
-    let healthy = |_| limiter.run(999, Urgency::Routine, || sleep(Duration::from_millis(5)));
-    join_all((0..100).map(healthy)).await;
-    assert!(began.elapsed() < Duration::from_secs(2), "{:?}", began.elapsed());
+    join_all((0..100).map(|_| limiter.run(CLUSTERS, Urgency::Routine, || sleep(quick)))).await;
+    assert!(began.elapsed() < Duration::from_secs(5), "{:?}", began.elapsed());
 }
