@@ -52,7 +52,8 @@ test-cluster: cluster-tools $(if $(filter file,$(origin BINARIES)),release) ## A
 test-upgrade: test-tools ## Run replicas and agents of the commit RELEASED beside new ones
 	rm -rf "$(TARGET_DIR)/released" && mkdir -p "$(TARGET_DIR)/released"
 	git archive $(RELEASED) | tar -xC "$(TARGET_DIR)/released"
-	cargo install --locked --debug --path "$(TARGET_DIR)/released" --root "$(TARGET_DIR)/released"
+	cargo install --locked --debug --path "$(TARGET_DIR)/released" --root "$(TARGET_DIR)/released" \
+		--target-dir "$(TARGET_DIR)/released/target"
 	NOTAFTER_RELEASED="$(TARGET_DIR)/released/bin/notafter" $(TEST) --test upgrade
 
 chart-check: test-tools ## Test the charts and the alert rules
