@@ -16,7 +16,7 @@ const AGENT_PODS: &str = "pods -n kube-system -l app.kubernetes.io/name=notafter
 const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
 /// Gives the port-forward.
-pub fn charts(cluster: &Cluster, shell: &Shell) -> Process {
+pub fn controller(cluster: &Cluster, shell: &Shell) -> Process {
     let controller = &blocks("install.md", "The controller")[0];
     let (before, after) = controller.split_once(" &\n").unwrap();
     let (before, port_forward) = before.rsplit_once('\n').unwrap();
@@ -31,6 +31,10 @@ pub fn charts(cluster: &Cluster, shell: &Shell) -> Process {
     assert_eq!(each(&pods["items"], "/status/phase"), ["Running"; 3]);
 
     write_tenant_kubeconfig(cluster, shell);
+    forward
+}
+
+pub fn hand_issued_agents(cluster: &Cluster, shell: &Shell) {
     for heading in ["Hand-issued identities", "A cluster"] {
         shell.run(&blocks("install.md", heading)[0]).ok();
     }
@@ -43,7 +47,6 @@ pub fn charts(cluster: &Cluster, shell: &Shell) -> Process {
     for node in cluster.control_planes() {
         assert_dates_are_kubeadms(node, &show(shell, node));
     }
-    forward
 }
 
 /// With the least role of docs/tenants.md.
@@ -139,11 +142,15 @@ pub fn systemd_agent(node: &Node, shell: &Shell) {
         at_the_desk = at_the_desk.replace(" --control-plane", "");
     }
     shell.run(&format!("rm -rf tls\n{at_the_desk}")).ok();
+    command("cp").args(["-r", &format!("{}/tls", shell.dir), &node.at("/root")]).run().ok();
+    copy_release_files(node);
+    node.shell(on_the_node).ok();
+}
+
+pub fn copy_release_files(node: &Node) {
     let mut copy = command("cp");
-    copy.args(["-r", &format!("{}/tls", shell.dir)]);
     copy.args(["notafter", "notafter-agent"].map(|name| format!("{}/{name}", binaries())));
     copy.arg(checkout("packaging/notafter-agent.service")).arg(node.at("/root")).run().ok();
-    node.shell(on_the_node).ok();
 }
 
 pub fn systemd_agents(cluster: &Cluster, shell: &Shell) {

@@ -7,6 +7,7 @@
 
 mod audit_logs;
 mod drill;
+mod enrolment;
 mod install;
 mod manual;
 mod nodes;
@@ -17,15 +18,20 @@ mod traffic;
 
 use std::time::Instant;
 
-use self::{manual::Shell, nodes::Cluster, renewal::Management};
+use self::{enrolment::Edge, manual::Shell, nodes::Cluster, renewal::Management};
 
 fn main() {
     let names: Vec<_> = std::env::args().skip(1).collect();
     let cluster = &scenario("kubeadm makes the cluster", || Cluster::start(&names));
     let shell = &Shell::new(cluster);
 
-    let port_forward =
-        scenario("the charts install as the manual says", || install::charts(cluster, shell));
+    let port_forward = scenario("the controller installs as the manual says", || {
+        install::controller(cluster, shell)
+    });
+    enrol(cluster, shell);
+    scenario("hand-issued agents install as the manual says", || {
+        install::hand_issued_agents(cluster, shell);
+    });
     scenario("the DaemonSet sees a replaced kubelet certificate", || {
         install::replaced_kubelet_certificate(cluster, shell);
     });
@@ -57,6 +63,15 @@ fn main() {
     scenario("a control plane that expired and rebooted is rescued", || {
         renewal::rescue(cluster, management, &lost_kubelets);
     });
+}
+
+fn enrol(cluster: &Cluster, shell: &Shell) {
+    let edge =
+        scenario("the DaemonSet enrols with a token", || Edge::enrol_with_a_token(cluster, shell));
+    scenario("the control planes become relays", || edge.switch_to_relays());
+    scenario("rebuilt nodes enrol with no secret", || edge.rebuild_with_no_secret());
+    scenario("the unit takes over a pod's identity", || edge.hand_over_to_the_unit());
+    edge.remove();
 }
 
 fn repair(cluster: &Cluster, shell: &Shell, management: &mut Management) {
