@@ -32,7 +32,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const MODEST_SHARE: usize = 16;
 
 /// A cluster's calls are cheaper side by side, since they share packets to its relay.
-const LONG_TURN: usize = 16;
+const LONG_TURN: usize = 32;
 /// Slots come free slowly while peers are silent, so turns stay short for this long after a slow call.
 const WARY_FOR: Duration = PATIENCE.saturating_mul(2);
 
