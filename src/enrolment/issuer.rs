@@ -75,3 +75,29 @@ impl Issuer {
         Ok(signer)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use notafter_model::{samples::POLICY, time::MINUTE};
+    use notafter_testbed::postgres::Postgres;
+
+    use super::*;
+    use crate::store::Store;
+
+    #[tokio::test]
+    async fn a_signer_gives_way_at_the_end_of_its_term_and_stays_trusted() {
+        let postgres = Postgres::new(false);
+        let store = Store::new(postgres.url().parse().unwrap(), POLICY);
+        let _membership = store.join(true).await.unwrap();
+        let issuer = Issuer::new(store.enrolments.clone(), DAY);
+        let expiry = issuer.next_expiry();
+
+        let first = issuer.signer_until(expiry).await.unwrap();
+        let at_the_end = issuer.signer_until(expiry + TERM).await.unwrap();
+        let next = issuer.signer_until(expiry + TERM + MINUTE).await.unwrap();
+        assert_eq!(at_the_end.certificate, first.certificate);
+        assert_ne!(next.certificate, first.certificate);
+        let trusted = &store.enrolments.trust().signers().certificates;
+        assert!(trusted.contains(&first.certificate) && trusted.contains(&next.certificate));
+    }
+}

@@ -17,13 +17,13 @@ use notafter_testbed::{
     process::{Process, Run, command, notafter_agent},
     proxy::Proxy,
     read,
-    tree::{Tree, YEAR},
+    tree::{TEN_DAYS, Tree, YEAR},
     wait_eq, wait_until, write,
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::replicas::owned;
+use crate::{renewal::kubeadm_wrapper, replicas::owned};
 
 const LINKED: &str = "linked to the controller";
 
@@ -95,7 +95,7 @@ fn an_agent_that_listens_on_no_port_is_inspected_wherever_its_link_lands() {
     assert_eq!(site.network.listening_ports(), doors);
 
     let other = bed.controller("");
-    let balancer = Proxy::listening_on(port_of(&other_api), port_of(&other.api));
+    let balancer = Proxy::listening_on(port_of(&other_api), &[port_of(&other.api)]);
     let far = site.linked("far", &other_api, "");
     assert_eq!(owned(&owner), ["edge"]);
     wait_until_seen(&owner, "far");
@@ -114,6 +114,27 @@ fn an_agent_that_listens_on_no_port_is_inspected_wherever_its_link_lands() {
     owner.cli("node revoke edge/far --yes").ok();
     far.wait_for_log("not that of an enrolled node");
     owner.cli("inspect edge/far").exits(1).says("revoked");
+}
+
+#[test]
+fn a_node_links_again_after_a_take_over_and_is_renewed_through_that_link() {
+    let bed = Bed::new();
+    let mut owner = bed.controller("");
+    let front = format!("127.0.0.1:{}", free_port());
+    let site = Site { tree: Tree::new(TEN_DAYS), ..Site::new(&bed, &owner, &[&front]) };
+    let heir = bed.controller("");
+    let _balancer =
+        Proxy::listening_on(port_of(&front), &[port_of(&owner.api), port_of(&heir.api)]);
+    let kubeadm = kubeadm_wrapper(&site.tree, "$kubeadm");
+    let agent = site.linked("cp-1", &front, &format!("--allow-renewal --kubeadm {kubeadm}"));
+    wait_until_seen(&owner, "cp-1");
+    assert_eq!(owned(&owner), ["edge"]);
+
+    owner.kill();
+    wait_eq(|| agent.log().matches(LINKED).count(), 2);
+    let before = site.tree.dates();
+    heir.cli("renew edge").exits(0).says("succeeded: renewed");
+    assert_ne!(site.tree.dates()["apiserver"], before["apiserver"]);
 }
 
 #[test]

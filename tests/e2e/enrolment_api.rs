@@ -143,6 +143,7 @@ fn a_token_admits_only_what_it_was_made_for() {
     controller.cli(&format!("token revoke {plain}")).exits(0).says("2 nodes");
     assert_refused(late(&plain), Cause::Unrecognised, "was revoked");
     assert_eq!(each(&controller.json("token list"), "/state"), ["revoked", "expired"]);
+    assert!(kinds(&controller, "prod").iter().any(|kind| kind == "token_revoked"));
 }
 
 #[test]

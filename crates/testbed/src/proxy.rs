@@ -2,7 +2,7 @@
 
 use std::{
     io::{Read, Write},
-    net::{Shutdown, TcpListener, TcpStream},
+    net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -18,16 +18,19 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn to(target: u16) -> Self {
-        Self::listening_on(0, target)
+        Self::listening_on(0, &[target])
     }
 
-    pub fn listening_on(port: u16, target: u16) -> Self {
+    /// Each connection goes to the first of `targets` that takes it.
+    pub fn listening_on(port: u16, targets: &[u16]) -> Self {
+        let on_loopback = |port: &u16| SocketAddr::from(([127, 0, 0, 1], *port));
+        let targets: Vec<_> = targets.iter().map(on_loopback).collect();
         let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
         let proxy = Self { port: listener.local_addr().unwrap().port(), era: Arc::default() };
         let era = proxy.era.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { continue };
+                let Ok(server) = TcpStream::connect(&targets[..]) else { continue };
                 let born = era.load(SeqCst) & !1;
                 for (from, to) in
                     [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
