@@ -125,7 +125,8 @@ fn a_node_links_again_after_a_take_over_and_is_renewed_through_that_link() {
     let heir = bed.controller("");
     let _balancer =
         Proxy::listening_on(port_of(&front), &[port_of(&owner.api), port_of(&heir.api)]);
-    let kubeadm = kubeadm_wrapper(&site.tree, "$kubeadm");
+    // kubeadm's default configuration needs a default route, which this network lacks.
+    let kubeadm = kubeadm_wrapper(&site.tree, "$kubeadm --config /kubeadm.yaml");
     let agent = site.linked("cp-1", &front, &format!("--allow-renewal --kubeadm {kubeadm}"));
     wait_until_seen(&owner, "cp-1");
     assert_eq!(owned(&owner), ["edge"]);
