@@ -62,7 +62,8 @@ pub fn write_manifests(tree: &Tree, members: &[Ports], index: usize, components:
         ("https://127.0.0.1:2379,".into(), String::new()),
         ("192.0.2.1".into(), "127.0.0.1".into()),
         ("--name=cp-1".into(), format!("--name=m{index}")),
-        (":2379".into(), format!(":{}", own.etcd)),
+        // To the line's end, since a free port that is already in place may begin with these digits.
+        (":2379\n".into(), format!(":{}\n", own.etcd)),
         (":2380\n".into(), format!(":{}\n", own.peer)),
         (":2381\n".into(), format!(":{metrics}\n")),
         (": 2381\n".into(), format!(": {metrics}\n")),
