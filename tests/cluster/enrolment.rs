@@ -22,7 +22,6 @@ pub struct Edge<'a> {
 
 impl<'a> Edge<'a> {
     pub fn enrol_with_a_token(cluster: &'a Cluster, shell: &'a Shell) -> Self {
-        let as_edge = |block: &str| block.replace(" prod", " edge").replace("/prod", "/edge");
         let agents = blocks("install.md", "The agents");
         shell.run(&as_edge(&blocks("install.md", "A cluster")[0])).ok();
         shell.run(&as_edge(&agents[0])).ok();
@@ -89,7 +88,7 @@ impl<'a> Edge<'a> {
     }
 
     fn with_our_names(&self, block: &str) -> String {
-        block.replace(" prod ", " edge ").replace("notafter.example.com", &self.controller_host)
+        as_edge(block).replace("notafter.example.com", &self.controller_host)
     }
 
     /// Until every node has been inspected at its address, and nothing needs attention.
@@ -113,6 +112,10 @@ impl<'a> Edge<'a> {
             node.shell("rm -r /var/lib/notafter").ok();
         }
     }
+}
+
+fn as_edge(block: &str) -> String {
+    block.replace(" prod", " edge").replace("/prod", "/edge")
 }
 
 fn listening_address(node: &Node) -> String {
